@@ -1,0 +1,48 @@
+"""The device that runs the hot loops. It is chosen inside each task, so CPU and GPU workers share one queue."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+
+from distkern.config import setting
+from distkern.devices.base import DOUBLE_TOLERANCE, SINGLE_TOLERANCE, Device, SliceGrids, promised_tolerance
+from distkern.devices.cpu.device import CpuDevice
+
+CPU = CpuDevice()
+_requested: ContextVar[str] = ContextVar("distkern_device", default="auto")
+
+
+@cache
+def _device(name: str) -> Device:
+    if name not in ("auto", "cpu", "cuda"):
+        raise ValueError(f'distkern.device must be "auto", "cpu" or "cuda"; got {name!r}.')
+    return CPU
+
+
+def current_device() -> Device:
+    """The device that the caller asked for, else the one that this process is configured with, else the fastest."""
+    requested = _requested.get()
+    return _device(setting("device") if requested == "auto" else requested)
+
+
+@contextmanager
+def requested_device(name: str) -> Iterator[None]:
+    """Carries the client's choice of device into a task."""
+    token = _requested.set(name)
+    try:
+        yield
+    finally:
+        _requested.reset(token)
+
+
+__all__ = [
+    "CPU",
+    "DOUBLE_TOLERANCE",
+    "SINGLE_TOLERANCE",
+    "Device",
+    "SliceGrids",
+    "current_device",
+    "promised_tolerance",
+    "requested_device",
+]

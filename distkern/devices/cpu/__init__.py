@@ -1,0 +1,1 @@
+"""The CPU device: Numba loops on one thread."""
