@@ -1,0 +1,63 @@
+"""A task gets a span of rows and reads it block by block. Storage chunks, spans and blocks are separate sizes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from distkern.arrays import Array
+from distkern.data import MemoryPoints, Points
+
+# Tables with the same rows, such as points and their weights. None stands for one that was not given.
+Inputs: TypeAlias = Sequence[Points | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Rows start to stop of each input, or None for an input that is None."""
+
+    start: int
+    stop: int
+    arrays: tuple[Any, ...]
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def locate(self, indices: Array) -> tuple[slice, Array]:
+        """Which of some sorted row numbers fall in this block, and their positions in it."""
+        found = slice(*np.searchsorted(indices, [self.start, self.stop]))
+        return found, indices[found] - self.start
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    inputs: Inputs
+    start: int
+    stop: int
+    block_rows: int
+    buffer_bytes: int  # how far to read ahead to the end of a chunk, so that it is not decoded again for each block
+
+    @property
+    def in_memory(self) -> bool:
+        return any(isinstance(points, MemoryPoints) for points in self.inputs)
+
+    def portable(self) -> "Span":
+        """This span without the rows of other spans."""
+        sections = [points and points.section(self.start, self.stop) for points in self.inputs]
+        return replace(self, inputs=sections)
+
+    def __iter__(self) -> Iterator[Block]:
+        readers = [self._read(points) for points in self.inputs]
+        for start in range(self.start, self.stop, self.block_rows):
+            yield Block(start, min(start + self.block_rows, self.stop), tuple(map(next, readers)))
+
+    def _read(self, points: Points | None) -> Iterator[Array | None]:
+        buffer, first, end = np.empty(0), self.start, self.start
+        for start in range(self.start, self.stop, self.block_rows):
+            stop = min(start + self.block_rows, self.stop)
+            if points is not None and stop > end:
+                ahead = min(-stop % points.chunk_rows, self.stop - stop, self.buffer_bytes // points.row_bytes)
+                first, end = start, stop + ahead
+                buffer = points.read(first, end)
+            yield None if points is None else buffer[start - first : stop - first]

@@ -1,0 +1,179 @@
+"""Cuts work into tasks, and projects their time and memory.
+
+The cuts follow from the data, the options and the memory budget alone, never from timings or the live cluster, so a
+job gives the same bits on any number of workers.
+"""
+
+import math
+from dataclasses import dataclass
+
+from distkern.config import memory_budget, setting
+from distkern.data import Points
+from distkern.engine.blocks import Inputs, Span
+
+# Scheduling costs about this much for each task.
+_TASK_SECONDS = 1e-3
+# Roughly how fast one thread reads and decodes a store.
+READ_BYTES_PER_SECOND = 1e9
+# A scheduler handles graphs of this many leaves comfortably.
+_MOST_TASKS = 30_000
+# A block and its working arrays take at most this share of the budget, and this many bytes, past which they only
+# fall out of the caches.
+_BLOCK_SHARE, _BLOCK_BYTES = 1 / 4, 2**26
+# How much faster than one CPU core a GPU is taken to be, which makes its tasks larger.
+_GPU_SPEED = 300
+# Partial results that one task merges.
+TREE_ARITY = 4
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a step costs, roughly. These are constants of the job, and decide how it is cut into tasks."""
+
+    name: str  # for the progress bar and the dashboard
+    seconds: float = 0.0  # on one CPU core, for each row; in a job over pairs, for each pair
+    row_bytes: int = 0  # working memory for each row of a block, its results included, besides the inputs
+    fixed_bytes: int = 0  # the size of a fold's state, or of what the step carries to every task
+
+
+@dataclass(frozen=True)
+class Phase:
+    """The projection for one graph."""
+
+    name: str
+    tasks: int
+    bytes_read: int
+    peak_memory: int  # for each thread
+    seconds: float  # on one CPU core
+
+
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """Equal spans of whole blocks."""
+
+    inputs: Inputs
+    block_rows: int
+    span_rows: int
+    row_bytes: int
+
+    @property
+    def count(self) -> int:
+        return -(-_rows(self.inputs) // self.span_rows)
+
+    @property
+    def memory(self) -> int:
+        # One block is still held while the next is read.
+        reading = sum(
+            2 * min(p.chunk_rows * p.row_bytes, _block_bytes()) + p.decoding_bytes for p in _stored(self.inputs)
+        )
+        return self.block_rows * self.row_bytes + reading
+
+    def spans(self) -> list[Span]:
+        rows, buffer = _rows(self.inputs), _block_bytes()
+        starts = range(0, rows, self.span_rows)
+        return [
+            Span(self.inputs, start, min(start + self.span_rows, rows), self.block_rows, buffer) for start in starts
+        ]
+
+
+def _given(inputs: Inputs) -> list[Points]:
+    return [points for points in inputs if points is not None]
+
+
+def _stored(inputs: Inputs) -> list[Points]:
+    return [points for points in _given(inputs) if points.decoding_bytes]
+
+
+def _rows(inputs: Inputs) -> int:
+    return len(_given(inputs)[0])
+
+
+def stored_bytes(inputs: Inputs) -> int:
+    return sum(len(points) * points.row_bytes for points in _stored(inputs))
+
+
+def _block_bytes() -> int:
+    return min(int(memory_budget() * _BLOCK_SHARE), _BLOCK_BYTES)
+
+
+def _task_count(compute_seconds: float, work: Work, inputs: Inputs) -> int:
+    """√(work / overhead) tasks lose as much to overhead as to the wait for the last, and both shrink with size."""
+    if setting("device") == "cuda" or any(points.on_gpu for points in _given(inputs)):
+        compute_seconds /= _GPU_SPEED
+    seconds = compute_seconds + stored_bytes(inputs) / READ_BYTES_PER_SECOND
+    moved = sum(points.decoding_bytes for points in _given(inputs)) + 2 * work.fixed_bytes
+    tasks = int(min(math.sqrt(seconds / (_TASK_SECONDS + moved / READ_BYTES_PER_SECOND)), _MOST_TASKS))
+    # A few tasks share two or four threads evenly only if there are 2, 4 or 8 of them.
+    return tasks if tasks >= 16 else 1 << max(0, tasks.bit_length() - 1)
+
+
+def _cut(inputs: Inputs, work: Work, spans: int, unit: int = 1, share: float = 1.0, single_block: bool = False) -> Cut:
+    """About so many spans, whose blocks are multiples of `unit` rows and take `share` of a block's memory."""
+    rows = _rows(inputs)
+    # The rows as read, those of the next block, and the device's own layout in up to float64.
+    row_bytes = work.row_bytes + sum(2 * points.row_bytes + 8 * points.dimension for points in _given(inputs))
+    if unit > 1 and min(unit, rows) * row_bytes > memory_budget():
+        raise ValueError(f"out has chunks or shards of {unit} rows, too many for distkern.memory. Pass a path instead.")
+    most = max(1, int(_block_bytes() * share) // row_bytes)
+    span = -(-rows // spans)
+    chunk = _given(inputs)[0].chunk_rows
+    # Whole chunks where they fit, else whole vectors.
+    grain = (
+        unit if unit > 1 else chunk if chunk <= min(span, most) and chunk > 1 else 64 if min(span, most) >= 256 else 1
+    )
+    blocks = -(-span // most)
+    block = max(grain, min(-(-span // (blocks * grain)), most // grain) * grain)
+    return Cut(inputs, block, block if single_block else block * max(1, -(-span // block)), row_bytes)
+
+
+def _tree_size(leaves: int) -> int:
+    return leaves + -(-(leaves - 1) // (TREE_ARITY - 1))
+
+
+def _state_memory(work: Work) -> int:
+    return (TREE_ARITY + 2) * work.fixed_bytes
+
+
+def cut_rows(inputs: Inputs, work: Work, unit: int = 1) -> Cut:
+    return _cut(inputs, work, _task_count(work.seconds * _rows(inputs), work, inputs), unit)
+
+
+def plan_rows(inputs: Inputs, work: Work) -> Phase:
+    """The projection for `fold` or `map_rows`."""
+    cut, read = cut_rows(inputs, work), stored_bytes(inputs)
+    seconds = work.seconds * _rows(inputs) + read / READ_BYTES_PER_SECOND
+    return Phase(work.name, _tree_size(cut.count), read, cut.memory + _state_memory(work), seconds)
+
+
+def cut_pairs(targets: Inputs, sources: Inputs, work: Work, unit: int = 1) -> tuple[Cut, Cut]:
+    """Square tasks, since each reads both its sides. With several source spans, a target span is one block."""
+    m, n = _rows(targets), _rows(sources)
+    tasks = _task_count(work.seconds * m * n, work, [*targets, *sources])
+    source_spans = 1 << round(math.log2(min(max(1, math.sqrt(tasks * n / m)), tasks)))
+    by_target = _cut(targets, work, -(-tasks // source_spans), unit, 1 / 2, single_block=source_spans > 1)
+    if by_target.count > _MOST_TASKS:
+        by_target = _cut(targets, work, _MOST_TASKS, unit, 1 / 2)
+    source_spans = 1 if by_target.span_rows > by_target.block_rows else max(1, round(tasks / by_target.count))
+    return by_target, _cut(sources, work, source_spans, 1, 1 / 2)
+
+
+def plan_map_pairs(targets: Inputs, sources: Inputs, work: Work) -> Phase:
+    by_target, by_source = cut_pairs(targets, sources, work)
+    target_blocks = -(-_rows(targets) // by_target.block_rows)
+    read = stored_bytes(sources) * target_blocks + stored_bytes(targets) * by_source.count
+    seconds = work.seconds * _rows(targets) * _rows(sources) + read / READ_BYTES_PER_SECOND
+    memory = by_target.memory + by_source.memory + _state_memory(work)
+    return Phase(work.name, by_target.count * _tree_size(by_source.count), read, memory, seconds)
+
+
+def cut_triangle(inputs: Inputs, work: Work) -> Cut:
+    tasks = _task_count(work.seconds * _rows(inputs) ** 2 / 2, work, inputs)
+    return _cut(inputs, work, round(math.sqrt(2 * tasks)), 1, 1 / 2, single_block=True)
+
+
+def plan_fold_pairs(inputs: Inputs, work: Work) -> Phase:
+    cut = cut_triangle(inputs, work)
+    read = stored_bytes(inputs) * cut.count
+    seconds = work.seconds * _rows(inputs) ** 2 / 2 + read / READ_BYTES_PER_SECOND
+    leaves = cut.count * (cut.count + 1) // 2
+    return Phase(work.name, _tree_size(leaves), read, 2 * cut.memory + _state_memory(work), seconds)
