@@ -1,0 +1,4 @@
+from distkern.cli import main
+
+if __name__ == "__main__":
+    main()

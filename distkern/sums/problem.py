@@ -1,0 +1,136 @@
+"""One kernel sum with its inputs opened and checked, and what a method for it must do."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias, Unpack
+
+import numpy as np
+
+from distkern.arrays import Array
+from distkern.data import Output, Points, PointsLike, Reading, as_points, as_targets, as_weights
+from distkern.devices import DOUBLE_TOLERANCE, SINGLE_TOLERANCE, promised_tolerance
+from distkern.engine import Block, Phase, sample
+from distkern.kernels import Kernel
+
+RandomState: TypeAlias = int | np.random.Generator | np.random.RandomState | None
+
+# The median of the distances within this many rows is within a few percent of that of all rows.
+_MEDIAN_SAMPLE = 1000
+
+
+def as_seed(random_state: RandomState) -> int:
+    """A whole number from which each random step seeds a generator of its own. None draws a fresh one."""
+    if isinstance(random_state, int | np.integer):
+        if random_state < 0:
+            raise ValueError(f"random_state must not be negative; got {random_state}.")
+        return int(random_state)
+    return int(np.random.default_rng(random_state).integers(2**63))
+
+
+def resolve_kernel(kernel: Kernel, points: Points) -> Kernel:
+    """The kernel, checked against these points, with a median scale measured on them. No seed changes that scale."""
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f'kernel must be a kernel object, such as distkern.Gaussian("median"); got {kernel!r}.')
+    rows = sample(points, _MEDIAN_SAMPLE, np.random.default_rng(0)) if kernel.needs_sample else None
+    return kernel.resolved(points.dimension, rows)
+
+
+def check_rtol(rtol: float | None) -> None:
+    if rtol is not None and not 0 <= rtol < 1:
+        raise ValueError(f"rtol must be at least 0 and below 1, or None; got {rtol!r}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """factor · K(targets, sources) @ weights. Weights of None are ones."""
+
+    kernel: Kernel
+    sources: Points
+    targets: Points
+    weights: Points | None = None
+    factor: float = 1.0
+    rtol: float | None = None
+    seed: int = 0
+
+    @classmethod
+    def open(
+        cls,
+        sources: PointsLike,
+        targets: PointsLike | None,
+        weights: PointsLike | None,
+        kernel: Kernel,
+        rtol: float | None = None,
+        random_state: RandomState = 0,
+        **reading: Unpack[Reading],
+    ) -> "Problem":
+        check_rtol(rtol)
+        same = (
+            targets is None
+            or targets is sources
+            or (isinstance(targets, str) and isinstance(sources, str) and targets == sources)
+        )
+        sources = as_points(sources, "sources", **reading)
+        targets = sources if same else as_targets(targets, sources, **reading)
+        weights = as_weights(weights, sources, **reading)
+        return cls(resolve_kernel(kernel, sources), sources, targets, weights, 1.0, rtol, as_seed(random_state))
+
+    @property
+    def symmetric(self) -> bool:
+        return self.targets is self.sources
+
+    @property
+    def dimension(self) -> int:
+        return self.sources.dimension
+
+    @property
+    def columns(self) -> int:
+        return 1 if self.weights is None else self.weights.dimension
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the result."""
+        return (len(self.targets),) if self.weights is None or self.weights.flat else (len(self.targets), self.columns)
+
+    @property
+    def inputs(self) -> list[Points | None]:
+        return [self.sources, self.targets, self.weights]
+
+    @property
+    def tolerance(self) -> float:
+        """The device tolerance for an exact sum: the promise for the input's type, or what a tight `rtol` needs."""
+        if self.rtol is not None and self.rtol < SINGLE_TOLERANCE:
+            return DOUBLE_TOLERANCE
+        return promised_tolerance(self.sources.dtype, self.targets.dtype)
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """A stream of its own for each random step, so that changing one step leaves the others alone."""
+        return np.random.default_rng([self.seed, *purpose.encode()])
+
+
+def weighted(block: Block) -> tuple[Array, Array]:
+    """The points and (n, k) weights of a block of [sources, weights]."""
+    points, weights = block.arrays
+    return points, np.ones((len(block), 1)) if weights is None else weights
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a method did."""
+
+    method: str
+    error: float
+    details: dict[str, Any]
+
+
+class Method(ABC):
+    """A way to compute a sum."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def phases(self, problem: Problem, writes: bool) -> list[Phase]:
+        """The graphs that `run` would run. `writes` says whether the result goes to a store."""
+
+    @abstractmethod
+    def run(self, problem: Problem, output: Output) -> Report:
+        """Fills the output, which the caller completes. Bad input is found before anything is written."""

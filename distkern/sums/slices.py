@@ -1,0 +1,111 @@
+"""The two sketches of a sliced sum: spline grids for ordinary accuracy, and FINUFFT's modes for high accuracy."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import fft
+
+from distkern.arrays import Array, to_host
+from distkern.devices import SliceGrids, current_device
+from distkern.engine import Work
+from distkern.sums.lines import Line
+from distkern.sums.sketching import Sketch
+
+# float32 places a point to a thousandth of a cell on a grid of this size, which suffices down to this tolerance.
+_SINGLE_CELLS, _SINGLE_TOLERANCE = 8192, 1e-6
+# Entries transformed at a time, which bounds the padded copies.
+_FFT_BATCH = 2**18
+
+
+def slicing_work(directions: int, dimension: int, columns: int, cells: int, nufft: bool) -> Work:
+    per_direction = 0.02 * dimension + 14 * columns if nufft else 0.01 * dimension + 0.5 * columns
+    state = directions * columns * cells * (48 if nufft else 8)
+    return Work(
+        "sliced", 1e-9 * directions * per_direction, 24 * dimension + 64 * columns, state + 8 * directions * dimension
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Slices(Sketch):
+    """(1/P) Σ_p Σ_n w_n f(ξ_p·(x_n - y)), with the points centred and divided by the kernel's scale."""
+
+    directions: Array
+    centre: Array
+    inverse_lengths: Array
+    line: Line
+    tolerance: float
+    at_zero: float  # the kernel's value for coincident points
+
+    def work(self, columns: int) -> Work:
+        count, dimension = self.directions.shape
+        return slicing_work(count, dimension, columns, self.line.cells, nufft=not self.line.order)
+
+    @property
+    def self_error(self) -> float:
+        coefficients = self.line.coefficients
+        return float(self.at_zero - (2 * coefficients[:-1].sum() - coefficients[0]))
+
+
+class SplineSlices(Slices):
+    """Spreads each projection onto a grid, convolves that with the profile by FFT, and interpolates."""
+
+    @cached_property
+    def _grids(self) -> SliceGrids:
+        line = self.line
+        single = self.tolerance >= _SINGLE_TOLERANCE and line.cells <= _SINGLE_CELLS and line.length > line.cells
+        directions = self.directions.astype(np.float32 if single else np.float64)
+        return SliceGrids(self.centre, self.inverse_lengths / line.step, directions, line.cells, line.order)
+
+    def of(self, points: Array, weights: Array) -> Array:
+        return current_device().spread(self._grids, points, weights)
+
+    def finish(self, total: Array) -> Array:
+        cells, length, order = self.line.cells, self.line.length, self.line.order
+        # Spreading and interpolating each smooth by one B-spline, which this undoes.
+        multiplier = (
+            self.line.coefficients * length / len(self.directions) / np.sinc(fft.rfftfreq(length)) ** (2 * order)
+        )
+        multiplier[-1] = 0
+        grids = total.reshape(-1, cells)
+        table = np.empty_like(grids)
+        batch = max(1, _FFT_BATCH // length)
+        for start in range(0, len(grids), batch):
+            # Negative positions lie at the far end of a grid.
+            centred = fft.fftshift(grids[start : start + batch], axes=1)
+            convolved = fft.irfft(fft.rfft(centred, length) * multiplier, length)[:, :cells]
+            table[start : start + batch] = fft.ifftshift(convolved, axes=1)
+        return table.reshape(total.shape)
+
+    def evaluate(self, table: Array, points: Array) -> Array:
+        return current_device().gather(self._grids, points, table)
+
+
+class NufftSlices(Slices):
+    """One type 1 and one type 2 transform for each direction. It runs on the CPU on every worker."""
+
+    def _transforms(self, kind: int, points: Array, columns: int) -> Any:
+        """Yields a plan set up for each direction in turn. A plan must never be shared between threads."""
+        import finufft
+
+        # FINUFFT refuses a tolerance below what the rounding of the positions allows.
+        tolerance = max(self.tolerance / 10, 4e-16 * self.line.length)
+        plan = finufft.Plan(kind, (self.line.length - 1,), columns, tolerance, nthreads=1)
+        turns = (to_host(points) - self.centre) * (self.inverse_lengths / (self.line.step * self.line.length))
+        for direction in self.directions:
+            position = turns @ direction
+            plan.setpts(2 * np.pi * (position - np.rint(position)))
+            yield plan
+
+    def of(self, points: Array, weights: Array) -> Array:
+        strengths = np.ascontiguousarray(to_host(weights).T, np.complex128)
+        return np.stack([plan.execute(strengths) for plan in self._transforms(1, points, len(strengths))])
+
+    def finish(self, total: Array) -> Array:
+        half = self.line.coefficients[:-1]
+        return np.asarray(total * (np.concatenate([half[:0:-1], half]) / len(self.directions)))
+
+    def evaluate(self, table: Array, points: Array) -> Array:
+        plans = self._transforms(2, points, table.shape[1])
+        return np.transpose(sum(plan.execute(modes).real for plan, modes in zip(plans, table, strict=True)))

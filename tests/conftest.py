@@ -1,0 +1,60 @@
+import dask.config
+import hypothesis
+import numpy as np
+import pytest
+import zarr
+
+from distkern.engine.local_cluster import local_cluster
+from tests.oracle import KERNELS
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(params=KERNELS)
+def kernel(request):
+    return KERNELS[request.param]
+
+
+@pytest.fixture(params=["cpu"])
+def device(request):
+    """Runs the test on each device."""
+    with dask.config.set({"distkern.device": request.param}):
+        yield request.param
+
+
+@pytest.fixture
+def store(tmp_path):
+    """Writes an array as another program would, and returns its path."""
+
+    def write(values, name="points", chunks="auto", **options):
+        path = str(tmp_path / f"{name}.zarr")
+        zarr.create_array(path, data=np.asarray(values), chunks=chunks, **options)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def small_budget():
+    """Makes small inputs take many blocks and tasks."""
+    with dask.config.set({"distkern.memory": "1MB"}):
+        yield
+
+
+@pytest.fixture(scope="session")
+def _shared_client():
+    with local_cluster(2, "1GB") as client, dask.config.set(scheduler="threads"):
+        yield client
+
+
+@pytest.fixture
+def cluster(_shared_client):
+    """Runs the test on two worker processes, which all tests share. One that kills workers starts its own."""
+    with dask.config.set(scheduler=_shared_client):
+        yield _shared_client
