@@ -1,0 +1,1 @@
+"""Coresets: a few rows that stand for all the others."""
