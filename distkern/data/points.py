@@ -7,8 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from distkern.arrays import Array, module_of, on_gpu, to_host
+from distkern.data.digests import digest_of_array
 
 _LARGEST_EXACT_INTEGER = 2**53
+_DIGEST_ROWS = 2**14
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -60,6 +62,12 @@ class Points(ABC):
     def reordered(self, order: list[int]) -> Self:
         """The same rows with these columns, in this order."""
 
+    def fingerprint(self) -> str:
+        """Text that changes when the data does, and is the same in every process. It is computed afresh each time."""
+        starts = range(0, len(self), _DIGEST_ROWS)
+        parts = [digest_of_array(self.read(start, min(start + _DIGEST_ROWS, len(self)))) for start in starts]
+        return digest_of_array(np.array(parts))
+
     def section(self, start: int, stop: int) -> Self:
         """As little as a worker needs to read these rows, by the same row numbers."""
         return self
@@ -109,6 +117,9 @@ class MemoryPoints(Points):
     def read(self, start: int, stop: int) -> Array:
         rows: Array = module_of(self.values).ascontiguousarray(self._rows(start, stop), self.dtype)
         return rows
+
+    def fingerprint(self) -> str:
+        return digest_of_array(self.values)
 
     def reordered(self, order: list[int]) -> Self:
         return self._with_columns(order, values=self.values[:, order])

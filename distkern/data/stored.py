@@ -10,6 +10,7 @@ import zarr
 
 from distkern.arrays import Array
 from distkern.config import memory_budget
+from distkern.data.digests import digest_of_store
 from distkern.data.points import Points, table_shape
 from distkern.data.stores import ATTRIBUTE, description, location_of, open_node
 
@@ -45,6 +46,9 @@ class StoredPoints(Points):
         across = 1 if self.flat else -(-self.array.shape[1] // self.array.chunks[1])
         chunk = math.prod(self.array.chunks) * self.array.dtype.itemsize
         return int(2 * chunk * min(across, zarr.config.get("async.concurrency")))
+
+    def fingerprint(self) -> str:
+        return digest_of_store(self.array) + "".join(f",{column}" for column in self.order or ())
 
     def reordered(self, order: list[int]) -> Self:
         return self._with_columns(order, order=[self.order[i] for i in order] if self.order else order)
