@@ -1,0 +1,92 @@
+"""distkern kde"""
+
+from typing import Any
+
+import click
+import numpy as np
+
+from distkern.cli.options import output_options, parse_lengths, row_output, run_options, seed_option
+from distkern.data import as_points, as_targets
+from distkern.kernels import KERNELS
+from distkern.sums import Sliced
+from distkern.sums.api import METHODS
+
+
+def _kernel(name: str, **shape: float | None) -> Any:
+    given = {option: value for option, value in shape.items() if value is not None}
+    for option in given.keys() - KERNELS[name].__dataclass_fields__.keys():
+        raise click.UsageError(f"--{option} does not apply to the {name} kernel.")
+    return KERNELS[name](**{"scale": 1.0, **given})
+
+
+@click.command("kde")
+@click.argument("points")
+@click.argument("queries", required=False)
+@click.option(
+    "--bandwidth",
+    type=parse_lengths,
+    default="scott",
+    show_default=True,
+    metavar="H",
+    help="A length, one per column (1,2.5), scott, silverman or loo.",
+)
+@click.option(
+    "--kernel",
+    type=click.Choice([name for name, family in KERNELS.items() if family.decays]),
+    default="gaussian",
+    show_default=True,
+)
+@click.option("--nu", type=float, help="The Matérn kernel's smoothness.")
+@click.option("--beta", type=float, help="The Cauchy kernel's exponent.")
+@click.option("--weights", metavar="PATH", help="One weight for each of the points.")
+@click.option("--method", type=click.Choice([*METHODS, "index"]), default="auto", show_default=True)
+@click.option("--rtol", type=float, default=1e-3, show_default=True, help="The error allowed to a score.")
+@click.option("--directions", type=click.IntRange(1), help="Slice along so many directions.")
+@click.option("--normalize/--no-normalize", default=True, help="Without it, the log of the mean kernel value.")
+@click.option("--nan-policy", type=click.Choice(["raise", "omit"]), default="raise", help="omit: such rows score NaN.")
+@click.option("--loo", is_flag=True, help="Score each of the points from all the others.")
+@click.option("--lowest", type=click.IntRange(1), metavar="K", help="Print row,score for the K lowest scores only.")
+@seed_option
+@output_options
+@run_options
+def kde_command(
+    points: str,
+    queries: str | None,
+    kernel: str,
+    nu: float | None,
+    beta: float | None,
+    weights: str | None,
+    directions: int | None,
+    loo: bool,
+    lowest: int | None,
+    out: str | None,
+    overwrite: bool,
+    reading: Any,
+    **parameters: Any,
+) -> None:
+    """Score QUERIES, by default POINTS, by the log of the kernel density of POINTS."""
+    from distkern.density import KernelDensity
+
+    if loo and queries:
+        raise click.UsageError("--loo scores POINTS themselves, so it takes no QUERIES.")
+    if lowest and out:
+        raise click.UsageError("--lowest prints its rows. Redirect them, in place of --out.")
+    if directions:
+        if parameters["method"] not in ("auto", "sliced"):
+            raise click.UsageError("--directions belongs to --method sliced.")
+        parameters["method"] = Sliced(directions)
+    density = KernelDensity(kernel=_kernel(kernel, nu=nu, beta=beta), **parameters, **reading)
+    with row_output(out, overwrite) as output:
+        allow_nan = parameters["nan_policy"] == "omit"
+        fitted = as_points(points, "points", allow_nan=allow_nan, **reading)
+        targets = as_targets(queries, fitted, "queries", allow_nan=allow_nan, **reading) if queries else fitted
+        density.fit(fitted, sample_weight=weights)
+        click.echo(f"bandwidth {','.join(f'{length:.6g}' for length in np.atleast_1d(density.bandwidth_))}", err=True)
+        if lowest:
+            for row, score in zip(*density.lowest(lowest, None if loo else targets), strict=True):
+                click.echo(f"{row},{score:.17g}")
+        elif loo:
+            output.deliver(density.loo_score_samples(output.destination, overwrite=overwrite), "log_density")
+        else:
+            scores = density.score_samples(targets, output.destination, overwrite=overwrite)
+            output.deliver(scores, "log_density")

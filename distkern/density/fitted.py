@@ -1,0 +1,62 @@
+"""How an estimator opens its input, and keeps what it was fitted to."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+
+from distkern.config import memory_budget
+from distkern.data import MemoryPoints, Points, PointsLike, Reading, as_points, as_targets
+
+
+def open_table(data: PointsLike, fitted: Points | None, allow_nan: bool, reading: Reading) -> Points:
+    """Opens X by scikit-learn's conventions, whose own messages its checks expect."""
+    if isinstance(data, np.ndarray) and (data.dtype.kind == "c" or not data.size):
+        check_array(data)
+    try:
+        points = as_points(data, "X", allow_nan=allow_nan, **reading)
+    except ValueError as error:
+        if "has a NaN" in str(error):
+            raise ValueError(f'{str(error).removesuffix(".")}, or pass nan_policy="omit".') from None
+        raise
+    if points.flat and points is not data:
+        raise ValueError(
+            f"X has shape ({len(points)},), but must be (rows, columns). Reshape your data: reshape(-1, 1) makes it "
+            "one column, and reshape(1, -1) one row."
+        )
+    if fitted is None:
+        return points
+    if points.dimension != fitted.dimension and not (points.columns and fitted.columns):
+        raise ValueError(
+            f"X has {points.dimension} features, but KernelDensity is expecting {fitted.dimension} features as input."
+        )
+    return as_targets(points, replace(fitted, name="the fitted data"), "X")
+
+
+def _is_small(points: Points | None) -> bool:
+    return isinstance(points, MemoryPoints) and points.values.nbytes <= memory_budget()
+
+
+def _kept(points: Any) -> Any:
+    return replace(points, values=points.values.copy()) if _is_small(points) else points
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """The points and weights as they were given. Arrays within the memory budget are copies; the rest are watched."""
+
+    points: Points
+    weights: Points | None
+    fingerprints: tuple[str | None, ...]
+
+    @classmethod
+    def of(cls, points: Points, weights: Points | None) -> "Held":
+        watched = [None if table is None or _is_small(table) else table.fingerprint() for table in (points, weights)]
+        return cls(_kept(points), _kept(weights), tuple(watched))
+
+    def check(self) -> None:
+        for table, fingerprint in zip((self.points, self.weights), self.fingerprints, strict=True):
+            if table is not None and fingerprint is not None and table.fingerprint() != fingerprint:
+                place = f" at {table.location}" if table.location else ""
+                raise ValueError(f"{table.name}{place} has changed since the density was fitted to it. Fit it again.")
