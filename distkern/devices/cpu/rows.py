@@ -9,10 +9,11 @@ import numpy as np
 
 from distkern.arrays import Array
 from distkern.compiling import jit
-from distkern.devices.cpu.device import Pairs, _frame
+from distkern.devices.cpu.device import CpuDevice, Pairs
 from distkern.devices.cpu.profiles import apply_profile
 from distkern.devices.cpu.tiles import aligned_zeros
 from distkern.devices.cpu.vectors import PANEL_BYTES, REGISTER_BYTES, Memory, Value, Variable, emitted, loop
+from distkern.devices.frames import choose_frame
 from distkern.kernels import Kernel
 
 # Rows are padded to a multiple of this, which is whole panels in either precision.
@@ -41,7 +42,8 @@ def stored_rows(matrix: Array) -> Rows:
 @contextmanager
 def kernel_rows(kernel: Kernel, points: Array, tolerance: float) -> Iterator[Rows]:
     """The rows of K(points, points), each computed when it is asked for."""
-    frame, points, _ = _frame(kernel, points, points, tolerance)
+    points = CpuDevice().place(points)
+    frame = choose_frame(kernel, points, points, tolerance)
     block = Pairs.prepare(kernel, "profile", frame, points, points)
     profile = block.profile
     yield Rows(
