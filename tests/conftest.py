@@ -4,11 +4,16 @@ import numpy as np
 import pytest
 import zarr
 
+from distkern.devices.cuda.opening import find_cupy
 from distkern.engine.local_cluster import local_cluster
 from tests.oracle import KERNELS
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--emulate-cuda", action="store_true", help="run the CUDA tests on the emulator, not on a card")
 
 
 @pytest.fixture
@@ -21,11 +26,24 @@ def kernel(request):
     return KERNELS[request.param]
 
 
-@pytest.fixture(params=["cpu"])
+def _use_device(name):
+    if name == "emulated":
+        from tests.devices.emulator import emulated_gpu
+
+        return emulated_gpu()
+    if name == "cuda" and isinstance(reason := find_cupy(), str):
+        pytest.skip(f"no GPU: {reason}")
+    return dask.config.set({"distkern.device": name})
+
+
+@pytest.fixture(params=["cpu", "cuda"])
 def device(request):
-    """Runs the test on each device."""
-    with dask.config.set({"distkern.device": request.param}):
-        yield request.param
+    """Runs the test on each device. Parametrise it indirectly with "emulated" for the CUDA emulator."""
+    name = "emulated" if request.param == "cuda" and request.config.getoption("--emulate-cuda") else request.param
+    if name == "emulated" and "cluster" in request.fixturenames:
+        pytest.skip("worker processes have no emulated GPU")
+    with _use_device(name):
+        yield "cpu" if name == "cpu" else "cuda"
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The device that runs the hot loops. It is chosen inside each task, so CPU and GPU workers share one queue."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -8,15 +9,31 @@ from functools import cache
 from distkern.config import setting
 from distkern.devices.base import DOUBLE_TOLERANCE, SINGLE_TOLERANCE, Device, SliceGrids, promised_tolerance
 from distkern.devices.cpu.device import CpuDevice
+from distkern.devices.cuda.opening import checked_device, find_cupy
 
 CPU = CpuDevice()
 _requested: ContextVar[str] = ContextVar("distkern_device", default="auto")
+_opening = threading.Lock()
 
 
 @cache
+def _gpu() -> Device | str:
+    """The CUDA device, checked on first use, or the reason why there is none."""
+    cupy = find_cupy()
+    return cupy if isinstance(cupy, str) else checked_device(cupy, CPU)
+
+
 def _device(name: str) -> Device:
-    if name not in ("auto", "cpu", "cuda"):
+    if name == "cpu":
+        return CPU
+    if name not in ("auto", "cuda"):
         raise ValueError(f'distkern.device must be "auto", "cpu" or "cuda"; got {name!r}.')
+    with _opening:
+        gpu = _gpu()
+    if isinstance(gpu, Device):
+        return gpu
+    if name == "cuda":
+        raise RuntimeError(f'distkern.device is "cuda", but {gpu}. With "auto", such a machine uses its CPU.')
     return CPU
 
 

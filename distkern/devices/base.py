@@ -1,13 +1,16 @@
 """What a device provides: an array module and the hot loops. Everything else is written against the array module."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from distkern.arrays import Array
 from distkern.kernels import Kernel
+
+Item = TypeVar("Item")
 
 # What an exact sum promises for each target, relative to Σ|w·K|, by the precision of the points.
 SINGLE_TOLERANCE = 1e-4
@@ -52,6 +55,7 @@ class Device(ABC):
     ) -> Array:
         """K(targets, sources) @ weights in float64, for weights (n, k). Uses symmetry if `targets is sources`."""
 
+    @abstractmethod
     def mutual_sums(
         self,
         kernel: Kernel,
@@ -62,9 +66,6 @@ class Device(ABC):
         tolerance: float | None = None,
     ) -> tuple[Array, Array]:
         """The sums at `left` over `right`, and at `right` over `left`."""
-        return self.sums(kernel, right, left, right_weights, tolerance), self.sums(
-            kernel, left, right, left_weights, tolerance
-        )
 
     @abstractmethod
     def log_sums(
@@ -98,3 +99,7 @@ class Device(ABC):
     @abstractmethod
     def gather(self, grids: SliceGrids, points: Array, coefficients: Array) -> Array:
         """The transpose of `spread`: the splines (k, P, cells) at each point, summed over directions: (n, k)."""
+
+    def read_ahead(self, items: Iterator[Item]) -> Iterator[Item]:
+        """The same items. A device that leaves the host idle fetches the next while the caller works on this one."""
+        return items

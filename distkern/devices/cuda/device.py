@@ -1,0 +1,119 @@
+"""Chooses, for each block of pairs, among the tensor cores, the loops over differences and the CPU."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from distkern.arrays import Array, to_host
+from distkern.devices.base import Item, SliceGrids
+from distkern.devices.cpu.device import CpuDevice
+from distkern.devices.cuda import splines
+from distkern.devices.cuda.differences import MOST_FUSED_COLUMNS, Differences
+from distkern.devices.cuda.tensor import Ball
+from distkern.devices.framed import Framed, FramedDevice
+from distkern.devices.frames import SINGLE
+from distkern.kernels.base import Form
+
+# The first compute capability with mma.m16n8k16.
+_TENSOR_CAPABILITY = 80
+# With fewer columns, differences take no more instructions than the expansion.
+_LEAST_TENSOR_WIDTH = 6
+
+
+class _Called:
+    """Stands in for `Differences` when a user's function could not be recorded: the CPU's loops call it instead."""
+
+    def __init__(self, device: "CudaDevice", framed: Framed) -> None:
+        self._cpu, self._place = CpuDevice(), device.place
+        sources = self._cpu.place(framed.sources)
+        targets = sources if framed.targets is framed.sources else self._cpu.place(framed.targets)
+        self._framed = replace(framed, sources=sources, targets=targets)
+
+    def sums(self, weights: Array) -> Array:
+        return self._place(self._cpu._sums(self._framed, to_host(weights)))
+
+    def log_sums(self, log_weights: Array, skipped: Array | None) -> tuple[Array, Array]:
+        left_out = None if skipped is None else to_host(skipped)
+        peaks, sums = self._cpu._log_sums(self._framed, to_host(log_weights), left_out)
+        return self._place(peaks), self._place(sums)
+
+    def slope_sums(self, weights: Array) -> Array:
+        return self._place(self._cpu._slope_sums(self._framed, to_host(weights)))
+
+    def matrix(self, dtype: np.dtype[Any]) -> Array:
+        return self._place(self._cpu._matrix(self._framed, dtype))
+
+
+@dataclass(frozen=True, eq=False)
+class CudaDevice(FramedDevice):
+    """Work goes to the caller's current card and stream.
+
+    `least_tensor_work` is the number of pairs times columns from which the tensor cores repay their set-up, which
+    takes about as long as a large card needs for that many differences.
+    """
+
+    xp: Any
+    least_tensor_work: float = 2e10
+
+    name = "cuda"
+
+    def place(self, array: Array) -> Array:
+        placed: Array = self.xp.ascontiguousarray(self.xp.asarray(array))
+        return placed
+
+    def _ball(self, framed: Framed, columns: int) -> Ball | None:
+        width = framed.sources.shape[1]
+        suits = framed.frame.dtype == SINGLE and width >= _LEAST_TENSOR_WIDTH and columns <= MOST_FUSED_COLUMNS
+        large = framed.sources.size * len(framed.targets) >= self.least_tensor_work
+        able = suits and large and int(self.xp.cuda.Device().compute_capability) >= _TENSOR_CAPABILITY
+        return Ball.around(framed) if able else None
+
+    def _loops(self, framed: Framed, form: Form) -> Differences | _Called:
+        formula = framed.kernel.formula(form)
+        return _Called(self, framed) if formula is None else Differences.prepare(framed, formula)
+
+    def _sums(self, framed: Framed, weights: Array) -> Array:
+        def by_differences(sources: Array, targets: Array, weights: Array) -> Array:
+            return self._loops(replace(framed, sources=sources, targets=targets), "profile").sums(weights)
+
+        sources, targets = framed.sources, framed.targets
+        ball = self._ball(framed, weights.shape[1])
+        if ball is None or (formula := framed.kernel.formula("profile")) is None:
+            return by_differences(sources, targets, weights)
+        (inner, outer), (inside, outside) = ball.split(sources), ball.split(targets)
+        sums: Array = self.xp.empty((len(targets), weights.shape[1]))
+        central = targets[inside]
+        part = ball.sums(formula, sources[inner], central, weights[inner])
+        sums[inside] = part + by_differences(sources[outer], central, weights[outer]) if len(outer) else part
+        if len(outside):
+            sums[outside] = by_differences(sources, targets[outside], weights)
+        return sums
+
+    def _log_sums(self, framed: Framed, log_weights: Array, skipped: Array | None) -> tuple[Array, Array]:
+        return self._loops(framed, "log_profile").log_sums(log_weights, skipped)
+
+    def _slope_sums(self, framed: Framed, weights: Array) -> Array:
+        return self._loops(framed, "slope").slope_sums(weights)
+
+    def _matrix(self, framed: Framed, dtype: np.dtype[Any]) -> Array:
+        return self._loops(framed, "profile").matrix(dtype)
+
+    def spread(self, grids: SliceGrids, points: Array, weights: Array) -> Array:
+        return splines.spread(grids, self.place(points), self.place(weights))
+
+    def gather(self, grids: SliceGrids, points: Array, coefficients: Array) -> Array:
+        return splines.gather(grids, self.place(points), self.place(coefficients))
+
+    def read_ahead(self, items: Iterator[Item]) -> Iterator[Item]:
+        def fetch() -> list[Item]:
+            return list(islice(items, 1))
+
+        with ThreadPoolExecutor(1, "distkern-reader") as reader:
+            coming = reader.submit(fetch)
+            while arrived := coming.result():
+                coming = reader.submit(fetch)
+                yield arrived.pop()
