@@ -1,20 +1,27 @@
 """Where one row of results for each target goes: an array in memory, or a Zarr array that says if it is complete."""
 
+import itertools
 import math
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
 import zarr
 from dask.utils import format_bytes, parse_bytes
+from zarr.core.sync import sync
+from zarr.storage import MemoryStore
 
 from distkern.arrays import Array, to_host
 from distkern.config import setting
+from distkern.data.calls import current_call
+from distkern.data.claims import claim, in_scratch
+from distkern.data.digests import chunk_grid
 from distkern.data.points import Points
+from distkern.data.remote import StoreError, retrying, writing
 from distkern.data.staging import CHUNK_BYTES
-from distkern.data.stores import ATTRIBUTE, array_options, check_writable, describe, locate, location_of
+from distkern.data.stores import absent_chunks, create_array, describe, locate, location_of, open_node, recorded
 
 # A path, URL or Zarr store for a new array, or an empty Zarr array of the right shape.
 Destination: TypeAlias = Any
@@ -29,12 +36,23 @@ class Output(ABC):
     shape: tuple[int, ...]
     # Whether tasks write to it themselves. Otherwise their rows travel to the caller's process.
     shared = False
+    # Whether it lives in the caller's process although it is a store, which workers then cannot write to.
+    in_client = False
     # Writes must start at multiples of this.
     row_unit = 1
 
     @abstractmethod
     def begin(self, block_rows: int) -> None:
         """Prepares for writes that start at multiples of `block_rows`."""
+
+    def resume(self, block_rows: int, run: str) -> bool:
+        """As `begin`, but keeps what an unfinished job with this key wrote, and says whether there was one."""
+        self.begin(block_rows)
+        return False
+
+    def has(self, start: int, stop: int) -> bool:
+        """Whether the job that is resumed has written this block."""
+        return False
 
     @abstractmethod
     def write(self, start: int, values: Array) -> None:
@@ -80,6 +98,8 @@ class MemoryOutput(Output):
 
 
 class StoredOutput(Output):
+    """Each write fills whole chunks at once, so a chunk that is there and passes its checksum is finished."""
+
     shared = True
 
     def __init__(
@@ -87,7 +107,9 @@ class StoredOutput(Output):
     ) -> None:
         self.shape, self._dtype, self._kind = shape, dtype, kind
         self._place, self._storage_options = locate(place), storage_options
-        self._run = uuid.uuid4().hex
+        self.location = location_of(place)
+        # A worker would write to its own copy of a store in memory.
+        self.in_client = isinstance(getattr(place, "store", place), MemoryStore) or self.location.startswith("memory:")
         if isinstance(place, zarr.Array):
             if place.shape != shape or place.dtype != dtype:
                 raise ValueError(
@@ -97,43 +119,72 @@ class StoredOutput(Output):
             # Two writers within one chunk or shard lose data.
             self.row_unit = (place.shards or place.chunks)[0]
 
-    def begin(self, block_rows: int) -> None:
-        attributes = describe(self._kind, complete=False, run=self._run)
-        if isinstance(self._place, zarr.Array):
-            self._array = self._place.update_attributes(attributes).with_config({"write_empty_chunks": True})
-            return
-        self._array = zarr.create_array(
-            self._place,
-            shape=self.shape,
-            chunks=(min(block_rows, self.shape[0]), *self.shape[1:]),
-            attributes=attributes,
-            overwrite=True,
-            storage_options=self._storage_options,
-            **array_options(self._dtype),
-        )
+    def key_parts(self) -> list[Any]:
+        return [self.shape, np.dtype(self._dtype)]
 
-    def _reopened(self) -> Any:
+    def begin(self, block_rows: int) -> None:
+        self.resume(block_rows, uuid.uuid4().hex)
+
+    def resume(self, block_rows: int, run: str) -> bool:
+        self._run = run
+        node = open_node(self._place, self._storage_options)
+        found = recorded(node)
+        resumed = found.get("run") == run and (not found["complete"] or in_scratch(self._place))
+        call = current_call()
+        attributes = describe(self._kind, complete=False, run=run, call=call and call.key)
+        array = self._writing(lambda: self._prepare(block_rows, attributes, resumed))
+        self._array = array.with_config({"write_empty_chunks": True})
+        return resumed
+
+    def _prepare(self, block_rows: int, attributes: dict[str, Any], resumed: bool) -> Any:
+        if isinstance(self._place, zarr.Array):
+            if not resumed:  # Old chunks would pass for finished ones.
+                self._place.update_attributes(describe(self._kind, complete=False))
+                self._place.resize((0, *self.shape[1:]))
+                self._place.resize(self.shape)
+            return self._place.update_attributes(attributes)
+        if resumed:
+            array = zarr.open_array(self._place, mode="r+", storage_options=self._storage_options)
+            return array.update_attributes(attributes)
+        return create_array(self._place, self.shape, block_rows, self._dtype, attributes, self._storage_options)
+
+    def _writing(self, operation: Callable[[], Any]) -> Any:
+        return writing(self.location, operation)
+
+    def check_visible(self) -> Any:
         """The array, read-only, as this process now finds it in the store."""
-        store = self._array.store.with_read_only(True)
-        try:
-            array = zarr.open_array(store, path=self._array.path, mode="r")
-        except FileNotFoundError:
-            array = None
-        if array is None or array.attrs.get(ATTRIBUTE, {}).get("run") != self._run:  # type: ignore[union-attr]
+        array = open_node(self._array)
+        if recorded(array).get("run") != self._run:
             raise OSError(
-                f"The output {location_of(self._array)} is not this job's: either another job replaced it, "
+                f"The output {self.location} is not this job's: either another job replaced it, "
                 "or a worker cannot see the same storage as the client."
             )
         return array
 
+    def has(self, start: int, stop: int) -> bool:
+        unit = (self._array.shards or self._array.chunks)[0]
+        across = map(range, chunk_grid(self._array)[1:])
+        try:
+            for index in itertools.product(range(start // unit, -(-stop // unit)), *across):
+                if not sync((self._array.store_path / self._array.metadata.encode_chunk_key(index)).exists()):
+                    return False
+            self._array[start:stop]
+        except Exception:  # Whatever cannot be read back is computed again.
+            return False
+        return True
+
     def write(self, start: int, values: Array) -> None:
-        self._reopened()
-        self._array[start : start + len(values)] = to_host(values).reshape(-1, *self.shape[1:])
+        self.check_visible()
+        rows = to_host(values).reshape(-1, *self.shape[1:])
+        self._writing(lambda: self._array.__setitem__(slice(start, start + len(rows)), rows))
 
     def complete(self, **details: Any) -> Any:
-        self._reopened()
-        self._array.update_attributes(describe(self._kind, complete=True, run=self._run, **details))
-        return self._reopened()
+        self.check_visible()
+        if absent := retrying(self.location, lambda: absent_chunks(self._array)):
+            raise StoreError(f"{absent} chunks of the output {self.location} have gone missing. Repeat the call.")
+        attributes = describe(self._kind, complete=True, run=self._run, **details)
+        self._writing(lambda: self._array.update_attributes(attributes))
+        return self.check_visible()
 
 
 def open_output(
@@ -153,5 +204,5 @@ def open_output(
     if isinstance(out, np.ndarray):
         raise TypeError("out must be a Zarr path, URL, store or array. Leave it out to get a NumPy array.")
     storage_options = storage_options if isinstance(out, str) and "://" in out else None
-    check_writable(out, overwrite, [points.location for points in given], storage_options)
+    claim(out, overwrite, [points.location for points in given], storage_options)
     return StoredOutput(out, shape, dtype, kind, storage_options)

@@ -40,6 +40,16 @@ class Points(ABC):
         return False
 
     @property
+    def in_memory(self) -> bool:
+        """Whether the rows travel to workers in the graph, so that each task should get its `section` only."""
+        return False
+
+    def stores(self) -> list["Points"]:
+        """The stored tables that reading these points reads."""
+        held = [part for value in vars(self).values() for part in (value if isinstance(value, tuple) else [value])]
+        return [store for part in held if isinstance(part, Points) for store in part.stores()]
+
+    @property
     def chunk_rows(self) -> int:
         """Rows that are decoded together, so that reading fewer saves nothing."""
         return 1
@@ -110,6 +120,10 @@ class MemoryPoints(Points):
     @property
     def on_gpu(self) -> bool:
         return on_gpu(self.values)
+
+    @property
+    def in_memory(self) -> bool:
+        return True
 
     def _rows(self, start: int, stop: int) -> Array:
         return self.values[start - self.offset : stop - self.offset]

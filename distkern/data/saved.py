@@ -9,9 +9,11 @@ import numpy as np
 import zarr
 
 from distkern.arrays import on_gpu, to_host
+from distkern.data.calls import resumable
+from distkern.data.claims import claim
+from distkern.data.remote import StoreError, is_url, writing
 from distkern.data.staging import CHUNK_BYTES
-from distkern.data.stored import StoreError
-from distkern.data.stores import array_options, check_writable, describe, description, locate, location_of, open_node
+from distkern.data.stores import array_options, describe, description, locate, location_of, open_node, recorded
 from distkern.kernels import KERNELS, Kernel
 from distkern.kernels.base import Squared
 
@@ -38,17 +40,31 @@ class Saveable:
         declared = fields(self)  # type: ignore[arg-type]
         return {field.name: getattr(self, field.name) for field in declared if field.metadata.get("saved", True)}
 
+    @classmethod
+    def from_saved(cls, fields: dict[str, Any]) -> Any:
+        """What `load` returns for these fields."""
+        return cls(**fields)
+
+    @resumable
     def save(self, path: Any, *, overwrite: bool = False, storage_options: dict[str, Any] | None = None) -> None:
         """Writes this result to a Zarr group, which `distkern.load` reads."""
         arrays: dict[str, Any] = {}
         content = {name: _encode(value, name, arrays) for name, value in self.saved_fields().items()}
         stored = [location_of(array) for array in arrays.values() if isinstance(array, zarr.Array)]
-        check_writable(path, overwrite, stored, storage_options)
-        attributes = describe(self.kind, complete=False)
-        group = zarr.create_group(locate(path), overwrite=True, attributes=attributes, storage_options=storage_options)
-        for name, array in arrays.items():
-            _write_array(group, name, array)
-        group.update_attributes(describe(self.kind, complete=True, fields=content))
+        options = storage_options if is_url(path) else None
+        # What an interrupted save left is of no use, and nobody's result.
+        left = recorded(open_node(path, options))
+        unfinished = left.get("kind") == self.kind and not left["complete"]
+        claim(path, overwrite or unfinished, stored, options)
+
+        def write() -> None:
+            attributes = describe(self.kind, complete=False)
+            group = zarr.create_group(locate(path), overwrite=True, attributes=attributes, storage_options=options)
+            for name, array in arrays.items():
+                _write_array(group, name, array)
+            group.update_attributes(describe(self.kind, complete=True, fields=content))
+
+        writing(location_of(path), write)
 
 
 def _write_array(group: zarr.Group, name: str, array: Any) -> None:
@@ -152,7 +168,7 @@ def load(path: Any, *, kernel: Kernel | None = None, storage_options: dict[str, 
                 except (KeyError, ValueError) as error:
                     raise StoreError(f"The array {name!r} of {location_of(group)} is damaged: {error}") from error
             case {"saved": kind, "fields": content}:
-                return _saved_class(kind)(**decode(content))
+                return _saved_class(kind).from_saved(decode(content))
             case {"kernel": encoded}:
                 return _decode_kernel(encoded, kernel)
             case {"dict": items}:

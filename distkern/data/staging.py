@@ -1,9 +1,12 @@
-"""Gives a Dask array rows that tasks can read: in memory if it is small, else in a temporary store.
+"""Temporary stores. One gives a large Dask array rows that tasks can read.
 
 A sum reads its sources many times, which would otherwise recompute the array, or hold all of it on the workers.
 """
 
+import shutil
 import tempfile
+import uuid
+import weakref
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,25 +14,64 @@ from typing import Any
 import zarr
 
 from distkern.config import setting
+from distkern.data.calls import current_call
+from distkern.data.folders import Folder
 from distkern.data.points import table_shape
 from distkern.data.stored import StoredPoints, open_stored
-from distkern.data.stores import array_options, describe
+from distkern.data.stores import array_options, describe, locate
 
 CHUNK_BYTES = 8 * 2**20
 
 
-def scratch_folder() -> "tempfile.TemporaryDirectory[str]":
-    """A private folder under `distkern.scratch`, removed when this object is."""
-    parent = setting("scratch")
-    if parent is not None:
-        Path(parent).mkdir(parents=True, exist_ok=True)
-    return tempfile.TemporaryDirectory(prefix="distkern-", dir=parent)
+class ScratchFolder:
+    """An empty private folder `name`, removed with this object, by `cleanup`, or at the end of a `with`.
+
+    With `resume`, a long call that fails leaves it behind, and the same call gets it back with its content.
+    """
+
+    def __init__(self, resume: bool) -> None:
+        call = current_call()
+        key = f"{call.key}-{len(call.scratch)}" if call else uuid.uuid4().hex
+        folder = Folder(Path(locate(setting("scratch") or tempfile.gettempdir())), key)
+        path = folder.path / "data"
+        if not resume:
+            shutil.rmtree(path, ignore_errors=True)
+        path.mkdir(exist_ok=True)
+        self.name, self._folder = str(path), folder
+        self._remove = weakref.finalize(self, folder.close)
+        self._call = call and resume and weakref.ref(call)
+        if call:
+            call.scratch.append(folder.path)
+            this = weakref.ref(self)
+            call.at_end.callback(lambda: call.failed and (scratch := this()) and scratch._abandon())
+
+    def _abandon(self) -> None:
+        call = self._call and self._call()
+        if self._remove.detach():
+            self._folder.close(keep=bool(call and call.worth_resuming and any(Path(self.name).iterdir())))
+
+    def cleanup(self) -> None:
+        self._remove()
+
+    def __enter__(self) -> str:
+        return self.name
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if error is None:
+            self.cleanup()
+        else:
+            self._abandon()
+
+
+def scratch_folder(resume: bool = True) -> ScratchFolder:
+    """A private folder under `distkern.scratch`. Write to it through `open_output`, which knows what to reuse."""
+    return ScratchFolder(resume)
 
 
 def stage(array: Any, name: str) -> StoredPoints:
     table_shape(name, array.shape, array.dtype)
     chunks = (max(1, CHUNK_BYTES * len(array) // array.nbytes), *array.shape[1:])
-    folder = scratch_folder()
+    folder = scratch_folder(resume=False)
     target = zarr.create_array(folder.name, shape=array.shape, chunks=chunks, **array_options(array.dtype))
     array.rechunk(chunks).store(target, lock=False)
     target.update_attributes(describe("points", complete=True))

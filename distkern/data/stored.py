@@ -2,7 +2,9 @@
 
 import itertools
 import math
+import socket
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -12,11 +14,10 @@ from distkern.arrays import Array
 from distkern.config import memory_budget
 from distkern.data.digests import digest_of_store
 from distkern.data.points import Points, table_shape
+from distkern.data.remote import StoreError, is_url, redacted, retrying
 from distkern.data.stores import ATTRIBUTE, description, location_of, open_node
 
-
-class StoreError(OSError):
-    """A chunk of a store is missing or damaged."""
+__all__ = ["StoreError", "StoredPoints", "open_stored"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -32,7 +33,7 @@ class StoredPoints(Points):
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "keep_alive": None}
 
-    @property
+    @cached_property
     def location(self) -> str:
         return location_of(self.array)
 
@@ -47,6 +48,9 @@ class StoredPoints(Points):
         chunk = math.prod(self.array.chunks) * self.array.dtype.itemsize
         return int(2 * chunk * min(across, zarr.config.get("async.concurrency")))
 
+    def stores(self) -> list[Points]:
+        return [self]
+
     def fingerprint(self) -> str:
         return digest_of_store(self.array) + "".join(f",{column}" for column in self.order or ())
 
@@ -55,13 +59,27 @@ class StoredPoints(Points):
 
     def read(self, start: int, stop: int) -> Array:
         try:
-            values = self.array[start:stop]
+            values = retrying(self.location, lambda: self.array[start:stop])
         except Exception as error:
             raise self._damage(start, stop) or error from error
-        if not self.fill_missing:
-            self._check_present(values, start, stop)
+        if self.fill_missing:
+            self.check_visible()
+        else:
+            retrying(self.location, lambda: self._check_present(values, start, stop))
         values = values.reshape(stop - start, -1)
         return self.checked(values if self.order is None else values[:, self.order], start)
+
+    def check_visible(self) -> None:
+        """Raises unless this process finds the store. To one that does not, all its chunks merely seem absent."""
+        if open_node(self.array) is None:
+            raise StoreError(
+                f"{self.name} at {self.location} is not there for the host {socket.gethostname()}. "
+                + (
+                    "Set distkern.scratch to a folder that all workers share."
+                    if "/distkern-" in self.location
+                    else "Keep it on storage that all workers share, under the same path."
+                )
+            )
 
     def _corners(self, start: int, stop: int) -> list[list[int]]:
         """Along each axis, the first index of each chunk that these rows touch."""
@@ -80,7 +98,10 @@ class StoredPoints(Points):
             try:
                 self.array[corner]
             except Exception as error:
-                return StoreError(f"Cannot read {self._chunk_name(corner)}: {error}. Restore or rewrite the store.")
+                advice = "Restore or rewrite the store."
+                if is_url(self.location):
+                    advice = "Repeat the call once the server works, or restore the store."
+                return StoreError(f"Cannot read {self._chunk_name(corner)}: {redacted(error)}. {advice}")
         return None
 
     def _check_present(self, values: Array, start: int, stop: int) -> None:
@@ -101,6 +122,7 @@ class StoredPoints(Points):
             metadata = replace(self.array.metadata, fill_value=self.array.dtype.type(fill == 0))
             if is_fill(zarr.Array(zarr.AsyncArray(metadata, self.array.store_path))[corner]):
                 continue
+            self.check_visible()
             advice = (
                 "Restore or rewrite the store."
                 if ATTRIBUTE in self.array.attrs
@@ -110,7 +132,9 @@ class StoredPoints(Points):
             raise StoreError(f"Missing {self._chunk_name(corner)}. {advice}")
 
 
-def open_stored(place: Any, name: str, missing_chunks: str, storage_options: dict[str, Any] | None) -> StoredPoints:
+def open_stored(
+    place: Any, name: str, missing_chunks: str, storage_options: dict[str, Any] | None, *, any_chunks: bool = False
+) -> StoredPoints:
     array = place if isinstance(place, zarr.Array | zarr.Group) else open_node(place, storage_options)
     if array is None:
         raise FileNotFoundError(f"There is no Zarr array for {name} at {location_of(place)}. Check the path.")
@@ -127,10 +151,10 @@ def open_stored(place: Any, name: str, missing_chunks: str, storage_options: dic
         columns=tuple(ours["columns"]) if ours.get("columns") else None,
     )
     # The margin admits the 128 MiB chunks that Dask writes by default, under the default budget.
-    if points.decoding_bytes > 1.05 * memory_budget():
+    if points.decoding_bytes > 1.05 * memory_budget() and not any_chunks:
         raise ValueError(
             f"{name} has chunks of shape {array.chunks}, which take {points.decoding_bytes / 1e6:.0f} MB to read, but "
             f"distkern.memory is {memory_budget() / 1e6:.0f} MB. Rechunk it to whole rows and about 8 MB, "
-            "or raise that setting."
+            "which `distkern ingest` does, or raise that setting."
         )
     return points

@@ -1,14 +1,20 @@
 """Opens and creates Zarr nodes safely: a typo creates nothing, and nothing is overwritten unasked."""
 
+import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import fsspec
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec
-from zarr.storage import LocalStore
+from zarr.core.sync import collect_aiterator
+from zarr.storage import FsspecStore, LocalStore
+
+from distkern.data.digests import chunk_grid
+from distkern.data.remote import StoreError, redacted, retrying
 
 # The attribute under which distkern describes what it wrote. See docs/formats.md.
 ATTRIBUTE = "distkern"
@@ -24,24 +30,43 @@ def locate(place: Any) -> Any:
 
 
 def location_of(place: Any) -> str:
-    """The path or URL of a place, store or array, for messages and comparisons."""
+    """The path or URL of a place, store or array, without credentials, for messages and comparisons."""
     if isinstance(place, zarr.Array | zarr.Group):
         return f"{location_of(place.store)}/{place.path}".rstrip("/")
-    return str(place.root.resolve() if isinstance(place, LocalStore) else locate(place))
+    if isinstance(place, FsspecStore):
+        place = getattr(place.fs, "sync_fs", place.fs).unstrip_protocol(place.path)
+    return redacted(place.root.resolve() if isinstance(place, LocalStore) else locate(place)).rstrip("/")
 
 
 def open_node(place: Any, storage_options: dict[str, Any] | None = None) -> Any:
     """The array or group there, read-only, or None."""
-    try:
-        return zarr.open(locate(place), mode="r", storage_options=storage_options)
-    except FileNotFoundError:
-        return None
+    if isinstance(place, zarr.Array | zarr.Group):
+        place = place.store_path
+        place, where = type(place)(place.store.with_read_only(True), place.path), location_of(place.store)
+    else:
+        place, where = locate(place), location_of(place)
+
+    def attempt() -> Any:
+        try:
+            return zarr.open(place, mode="r", storage_options=storage_options or None)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except json.JSONDecodeError as error:
+            raise StoreError(f"The metadata of {where} is damaged ({error}). Restore or rewrite the store.") from None
+
+    return retrying(where, attempt)
+
+
+def recorded(node: Any) -> dict[str, Any]:
+    """What distkern recorded about a node that it wrote, complete or not; empty for anyone else's, or for None."""
+    found = None if node is None else node.attrs.get(ATTRIBUTE)
+    return found if isinstance(found, dict) else {}
 
 
 def description(node: Any) -> dict[str, Any]:
     """What distkern recorded about a complete node that it wrote; empty for anyone else's."""
-    found = node.attrs.get(ATTRIBUTE)
-    if not isinstance(found, dict):
+    found = recorded(node)
+    if not found:
         return {}
     if found["format"] > FORMAT_VERSION:
         raise ValueError(
@@ -58,6 +83,12 @@ def describe(kind: str, complete: bool, **details: Any) -> dict[str, Any]:
     return {ATTRIBUTE: {"format": FORMAT_VERSION, "kind": kind, "complete": complete, **details}}
 
 
+def _holds_files(url: str, storage_options: dict[str, Any] | None) -> bool:
+    files, path = fsspec.url_to_fs(url, **(storage_options or {}))
+    files.invalidate_cache()
+    return bool(files.exists(path) and (files.isfile(path) or files.ls(path)))
+
+
 def check_writable(
     place: Any, overwrite: bool, inputs: Iterable[str | None] = (), storage_options: dict[str, Any] | None = None
 ) -> None:
@@ -70,9 +101,13 @@ def check_writable(
         occupied = place.nchunks_initialized > 0
     elif "://" in where:
         occupied = open_node(place, storage_options) is not None
+        if not occupied and isinstance(place, str) and retrying(where, lambda: _holds_files(place, storage_options)):
+            raise FileExistsError(f"{where} exists and is not Zarr data, so it is never replaced. Choose another path.")
     else:
         path = Path(where)
-        occupied = path.is_file() or (path.is_dir() and any(path.iterdir()))
+        occupied = path.is_file() or (
+            path.is_dir() and not all(entry.match("zarr.*.partial") for entry in path.iterdir())
+        )
         if occupied and not any((path / name).exists() for name in _METADATA_FILES):
             raise FileExistsError(f"{where} exists and is not Zarr data, so it is never replaced. Choose another path.")
     if occupied and not overwrite:
@@ -87,3 +122,37 @@ def array_options(dtype: Any) -> dict[str, Any]:
         "compressors": [Crc32cCodec()],
         "config": {"write_empty_chunks": True},
     }
+
+
+def create_array(
+    place: Any,
+    shape: tuple[int, ...],
+    chunk_rows: int,
+    dtype: Any,
+    attributes: dict[str, Any],
+    storage_options: dict[str, Any] | None,
+) -> Any:
+    """A new array with chunks of whole rows, in place of what was there."""
+    if recorded(open_node(place, storage_options)):
+        # Deleting takes a while, and a job that is killed meanwhile must not leave half a store marked complete.
+        zarr.open(place, mode="r+", storage_options=storage_options).update_attributes(
+            {ATTRIBUTE: {**attributes[ATTRIBUTE], "run": None}}
+        )
+    return zarr.create_array(
+        place,
+        shape=shape,
+        chunks=(min(chunk_rows, shape[0]), *shape[1:]),
+        attributes=attributes,
+        overwrite=True,
+        storage_options=storage_options,
+        **array_options(dtype),
+    )
+
+
+def absent_chunks(array: Any) -> int:
+    """How many of an array's chunks, or of its shards if it has any, are not stored."""
+    if isinstance(array.store, FsspecStore):
+        array.store.fs.invalidate_cache()
+    prefix = f"{array.path}/" if array.path else ""
+    stored = set(collect_aiterator(array.store.list_prefix(prefix)))
+    return sum(prefix + array.metadata.encode_chunk_key(at) not in stored for at in np.ndindex(*chunk_grid(array)))

@@ -1,7 +1,7 @@
 """Runs folds and maps over blocks of rows, as one Dask graph, on whichever scheduler is current."""
 
+from distkern.data.calls import resumable
 from distkern.engine.blocks import Block
-from distkern.engine.checkpoints import resumable
 from distkern.engine.drivers import add, fold, fold_pairs, map_items, map_pairs, map_rows
 from distkern.engine.layout import Phase, Work, plan_fold_pairs, plan_map_pairs, plan_rows
 from distkern.engine.rows import check_before, plan_check, sample, sample_indices, take

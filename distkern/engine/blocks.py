@@ -7,7 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from distkern.arrays import Array
-from distkern.data import MemoryPoints, Points
+from distkern.data import Points
+from distkern.devices import current_device
+from distkern.engine import interrupts
 
 # Tables with the same rows, such as points and their weights. None stands for one that was not given.
 Inputs: TypeAlias = Sequence[Points | None]
@@ -40,7 +42,7 @@ class Span:
 
     @property
     def in_memory(self) -> bool:
-        return any(isinstance(points, MemoryPoints) for points in self.inputs)
+        return any(points is not None and points.in_memory for points in self.inputs)
 
     def portable(self) -> "Span":
         """This span without the rows of other spans."""
@@ -48,14 +50,24 @@ class Span:
         return replace(self, inputs=sections)
 
     def __iter__(self) -> Iterator[Block]:
+        blocks = self._blocks()
+        if self.stop - self.start > self.block_rows and any(p is not None and p.decoding_bytes for p in self.inputs):
+            blocks = current_device().read_ahead(blocks)
+        for block in blocks:
+            interrupts.check()
+            yield block
+
+    def block_ranges(self) -> list[tuple[int, int]]:
+        return [(at, min(at + self.block_rows, self.stop)) for at in range(self.start, self.stop, self.block_rows)]
+
+    def _blocks(self) -> Iterator[Block]:
         readers = [self._read(points) for points in self.inputs]
-        for start in range(self.start, self.stop, self.block_rows):
-            yield Block(start, min(start + self.block_rows, self.stop), tuple(map(next, readers)))
+        for start, stop in self.block_ranges():
+            yield Block(start, stop, tuple(map(next, readers)))
 
     def _read(self, points: Points | None) -> Iterator[Array | None]:
         buffer, first, end = np.empty(0), self.start, self.start
-        for start in range(self.start, self.stop, self.block_rows):
-            stop = min(start + self.block_rows, self.stop)
+        for start, stop in self.block_ranges():
             if points is not None and stop > end:
                 ahead = min(-stop % points.chunk_rows, self.stop - stop, self.buffer_bytes // points.row_bytes)
                 first, end = start, stop + ahead

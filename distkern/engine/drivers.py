@@ -4,15 +4,21 @@ A step is a pure function: it may run twice, on another machine, or beside itsel
 from `current_device()`, never modifies its arguments, and returns something small, in main memory.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial, reduce
+from itertools import starmap
 from typing import Any, TypeVar
 
 from distkern.arrays import Array, to_host
 from distkern.data import Output
 from distkern.engine.blocks import Block, Inputs, Span
-from distkern.engine.graph import Group, Job, run
-from distkern.engine.layout import Work, cut_pairs, cut_rows, cut_triangle
+from distkern.engine.checkpoints import current_journal
+from distkern.engine.clusters import on_cluster
+from distkern.engine.graph import Run, inline, key_of, on_threads
+from distkern.engine.jobs import Group, Job
+from distkern.engine.layout import Work, cut_pairs, cut_rows, cut_triangle, row_count
+from distkern.engine.workers import check_workers, current_client, refuse_absurd
 
 State = TypeVar("State")
 Item = TypeVar("Item")
@@ -34,42 +40,77 @@ def _fold_blocks(step: Callable[..., State], merge: Callable[[State, State], Sta
     return reduce(merge, map(step, blocks))
 
 
-def _results(job: Job, groups: Sequence[Group]) -> list[Any]:
-    results: list[Any] = [None] * len(groups)
-    run(job, groups, results.__setitem__)
-    return results
+def _schedule(run: Run, inputs: Inputs, output: Output | None = None) -> None:
+    client = current_client()
+    if client is None or len(run.forest.nodes) == 1:
+        run.execute(on_threads)
+        return
+    stores = [store for points in inputs if points is not None for store in points.stores()]
+    check_workers(client, stores if output is None else [*stores, output])
+    run.execute(partial(on_cluster, client))
+
+
+def _is_single(groups: Sequence[Group]) -> bool:
+    return len(groups) == 1 and len(groups[0].leaves) == 1
+
+
+def _fold(job: Job, group: Group, inputs: Inputs) -> Any:
+    if _is_single([group]):
+        return inline(job, group)
+    results: dict[int, Any] = {}
+    _schedule(Run(job, [group], results.__setitem__), inputs)
+    return results[0]
+
+
+def _pairs(left: Inputs, right: Inputs) -> int:
+    return row_count(left) * row_count(right)
 
 
 def fold(
     step: Callable[[Block], State], inputs: Inputs, work: Work, merge: Callable[[State, State], State] = add
 ) -> State:
     """Merges `step(block)` over all blocks, in row order, by a tree of fixed shape."""
+    refuse_absurd(work.name, work.seconds * row_count(inputs))
     job = Job(work.name, partial(_fold_blocks, step, merge), merge)
-    state: State = _results(job, [Group([(span,) for span in cut_rows(inputs, work).spans()])])[0]
+    state: State = _fold(job, Group([(span,) for span in cut_rows(inputs, work).spans()]), inputs)
     return state
 
 
-def _pair_of_spans(step: Callable[[Block, Block], State], left: Span, right: Span | None) -> State:
-    (block,) = left
-    return step(block, block if right is None else next(iter(right)))
+def _block_pairs(left: Span, right: Span | None) -> Iterator[tuple[Block, Block]]:
+    for block in left:
+        yield from ((block, other) for other in right or replace(left, stop=block.start))
+        if right is None:
+            yield block, block
+
+
+def _pair_of_spans(
+    step: Callable[[Block, Block], State], merge: Callable[[State, State], State], left: Span, right: Span | None
+) -> State:
+    return reduce(merge, starmap(step, _block_pairs(left, right)))
 
 
 def fold_pairs(
     step: Callable[[Block, Block], State], inputs: Inputs, work: Work, merge: Callable[[State, State], State] = add
 ) -> State:
     """Merges `step(a, b)` over each unordered pair of blocks. On the diagonal, `a is b`."""
+    refuse_absurd(work.name, work.seconds * _pairs(inputs, inputs) / 2)
     spans = cut_triangle(inputs, work).spans()
     # The diagonal's tasks take half as long, so they come last and fill the gaps.
     leaves: list[tuple[Span, Span | None]] = [(left, right) for i, left in enumerate(spans) for right in spans[:i]]
     leaves += [(span, None) for span in spans]
-    state: State = _results(Job(work.name, partial(_pair_of_spans, step), merge), [Group(leaves)])[0]
+    state: State = _fold(Job(work.name, partial(_pair_of_spans, step, merge), merge), Group(leaves), inputs)
     return state
 
 
-def map_items(function: Callable[[Item], State], items: Iterable[Item], name: str) -> list[State]:
-    """`function` of each item, one task each, for work that is not over rows."""
-    groups = [Group([(item,)]) for item in items]
-    return _results(Job(name, function), groups) if groups else []
+def map_items(function: Callable[[Item], State], items: Iterable[Item], name: str, reads: Inputs = ()) -> list[State]:
+    """`function` of each item, one task each, for work that is not over rows. `reads` are checked on the workers."""
+    job, groups = Job(name, function), [Group([(item,)]) for item in items]
+    if _is_single(groups) and current_journal() is None:
+        return [inline(job, groups[0])]
+    results: list[Any] = [None] * len(groups)
+    if groups:
+        _schedule(Run(job, groups, results.__setitem__), reads)
+    return results
 
 
 def _deliver(output: Output | None, start: int, values: Array) -> Rows:
@@ -84,20 +125,48 @@ def _map_blocks(step: Callable[[Block], Array], output: Output | None, span: Spa
     return [rows for block in span for rows in _deliver(output, block.start, step(block))]
 
 
-def _run_into(output: Output, job: Job, groups: Sequence[Group]) -> None:
+def _first_unwritten(output: Output, span: Span) -> int:
+    return next((start for start, stop in span.block_ranges() if not output.has(start, stop)), span.stop)
+
+
+def _for_tasks(output: Output) -> Output | None:
+    return output if output.shared and not output.in_client else None
+
+
+def _run_into(output: Output, block_rows: int, job: Job, groups: Sequence[Group], inputs: Inputs) -> None:
+    """Each leaf's first argument is its span of targets."""
+
     def receive(_: int, rows: Rows) -> None:
         for start, values in rows:
             output.write(start, values)
 
-    run(job, groups, receive)
+    if _is_single(groups):
+        output.begin(block_rows)
+        receive(0, inline(job, groups[0]))
+        return
+    key, shared = key_of(job, groups), _for_tasks(output)
+    written: set[int] = set()
+    if shared is None or (run := key()) is None:
+        output.begin(block_rows)
+    elif output.resume(block_rows, run):
+        spans = [replace(group.leaves[0][0], inputs=()) for group in groups]
+        firsts: dict[int, int] = {}
+        looking = Job("find finished blocks", partial(_first_unwritten, output))
+        _schedule(Run(looking, [Group([(span,)]) for span in spans], firsts.__setitem__, lambda: None), (), output)
+        written = {number for number, span in enumerate(spans) if firsts[number] == span.stop}
+        groups = [
+            replace(group, leaves=[(replace(span, start=firsts[number]), *rest) for span, *rest in group.leaves])
+            for number, group in enumerate(groups)
+        ]
+    _schedule(Run(job, groups, receive, key, written if shared else None), inputs, shared)
 
 
 def map_rows(step: Callable[[Block], Array], inputs: Inputs, work: Work, output: Output) -> None:
     """Writes `step(block)`, one row for each of the block's, to the output. The caller completes the output."""
+    refuse_absurd(work.name, work.seconds * row_count(inputs))
     cut = cut_rows(inputs, work, output.row_unit)
-    output.begin(cut.block_rows)
-    job = Job(work.name, partial(_map_blocks, step, output if output.shared else None))
-    _run_into(output, job, [Group([(span,)]) for span in cut.spans()])
+    job = Job(work.name, partial(_map_blocks, step, _for_tasks(output)))
+    _run_into(output, cut.block_rows, job, [Group([(span,)]) for span in cut.spans()], inputs)
 
 
 def map_pairs(
@@ -110,9 +179,9 @@ def map_pairs(
     finish: Callable[[State], Array] = to_host,
 ) -> None:
     """For each block of targets, merges `step(targets, sources)` over all sources, and writes `finish` of that."""
+    refuse_absurd(work.name, work.seconds * _pairs(targets, sources))
     by_target, by_source = cut_pairs(targets, sources, work, output.row_unit)
-    output.begin(by_target.block_rows)
-    shared, source_spans = output if output.shared else None, by_source.spans()
+    shared, source_spans = _for_tasks(output), by_source.spans()
 
     def against(block: Block, span: Span) -> State:
         return _fold_blocks(partial(step, block), merge, span)
@@ -128,4 +197,4 @@ def map_pairs(
 
     job = Job(work.name, whole) if len(source_spans) == 1 else Job(work.name, part, merge, deliver)
     groups = [Group([(span, source) for source in source_spans], (span.start,)) for span in by_target.spans()]
-    _run_into(output, job, groups)
+    _run_into(output, by_target.block_rows, job, groups, [*targets, *sources])

@@ -1,160 +1,157 @@
-"""The one place that builds and runs Dask graphs.
+"""The one place that builds Dask graphs. They name no device and no worker, so the scheduler is free to balance them."""
 
-A job is a list of groups. The leaves of a group are merged by a tree of fixed shape, and its root is finished and
-handed to the caller. Graphs name no device and no worker, so the scheduler is free to balance them.
-"""
-
-import sys
+import logging
+import time
 import uuid
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import reduce
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
 from typing import Any
 
-import dask.base
 import dask.config
 import dask.threaded
 from dask.task_spec import DataNode, Task, TaskRef
 
-from distkern.config import setting
-from distkern.devices import requested_device
+from distkern.data.calls import current_call
+from distkern.data.progress import progress
+from distkern.engine import interrupts
 from distkern.engine.blocks import Span
-from distkern.engine.layout import TREE_ARITY
-from distkern.engine.progress import progress
+from distkern.engine.checkpoints import current_journal
+from distkern.engine.jobs import Forest, Group, Job, run_finish, run_leaf, run_merge
 from distkern.engine.threads import single_threaded_blas
 
-Arguments = tuple[Any, ...]
+logger = logging.getLogger("distkern")
+
+Receiver = Callable[[int, Any], None]
+_SUFFIXES: dict[Any, str] = {run_leaf: "", run_merge: "_merge", run_finish: "_finish"}
 
 
-@dataclass(frozen=True, eq=False)
-class Group:
-    leaves: Sequence[Arguments]  # the arguments of each call of `Job.leaf`
-    root: Arguments = ()  # what `Job.finish` gets after the merged state
+def key_of(job: Job, groups: Sequence[Group]) -> Callable[[], str | None]:
+    """The job's key within the current call, computed when it is first needed, since that reads all data in memory."""
+    call = current_call()
+    return cache(lambda: call and call.job_key(job, groups))
 
 
-@dataclass(frozen=True, eq=False)
-class Job:
-    """The functions that tasks run. They travel to each worker once, with whatever they refer to."""
+class Run:
+    """A job under way: which of its nodes are finished, and what is kept of them."""
 
-    name: str
-    leaf: Callable[..., Any]
-    merge: Callable[[Any, Any], Any] | None = None
-    finish: Callable[..., Any] | None = None
-    device: str = field(default_factory=lambda: setting("device"))
+    def __init__(
+        self,
+        job: Job,
+        groups: Sequence[Group],
+        receive: Receiver,
+        key: Callable[[], str | None] | None = None,
+        written: Collection[int] | None = None,
+    ) -> None:
+        """`written` is for a job whose results go to a store: the groups that are there already."""
+        self.job, self.forest, self.receive = job, Forest(job, groups), receive
+        self._key, self._keeps_roots = key or key_of(job, groups), written is None
+        self._journal = current_journal()
+        self.open_roots = {root for root, group in self.forest.roots.items() if group not in (written or ())}
+        self.restored: dict[int, Any] = {}
+        self._restore()
+        needed = self.forest.below(self.open_roots, self.restored)
+        self.open_leaves = {node for node in needed if self.forest.is_leaf(node) and node not in self.restored}
+        self._advance: Callable[..., object] = int
+
+    def _restore(self) -> None:
+        if self._journal is None or not self._journal.resuming or (key := self._key()) is None:
+            return
+        saved = set(self._journal.saved(key))
+        for node in self.forest.below(self.open_roots, saved):
+            if node in saved:
+                try:
+                    state = self._journal.load(key, node)
+                except KeyError:
+                    saved.remove(node)
+                    continue
+                if node in self.forest.roots:
+                    self.receive(self.forest.roots[node], state)
+                    self.open_roots.remove(node)
+                else:
+                    self.restored[node] = state
+
+    def graph(self, remote: bool, held: Mapping[int, Any]) -> tuple[dict[Any, Any], dict[Any, int]]:
+        """The tasks that remain, given the keys of the nodes that a cluster holds, and the node of each task."""
+        # A key that is still known to the scheduler would return the old result, though the store may have changed.
+        token, stem = uuid.uuid4().hex, self.job.name.replace(" ", "_")
+        graph: dict[Any, Any] = {}
+        data: dict[int, Any] = {}
+
+        def shared(value: Any) -> Any:
+            if id(value) not in data:
+                key = (f"{stem}_data-{token}", len(data))
+                graph[key] = DataNode(key, value.portable() if isinstance(value, Span) else value)
+                data[id(value)] = TaskRef(key)
+            return data[id(value)]
+
+        def name(number: int) -> Any:
+            return held.get(number) or (f"{stem}{_SUFFIXES[self.forest.nodes[number].function]}-{token}", number)
+
+        numbers = {}
+        known = {*held, *self.restored}
+        for number in sorted(set(self.forest.below(self.open_roots, known)) - known):
+            function, children, arguments = self.forest.nodes[number]
+            states = [DataNode(None, self.restored[c]) if c in self.restored else TaskRef(name(c)) for c in children]
+            given = [
+                shared(a) if remote and isinstance(a, Span) and a.in_memory else DataNode(None, a) for a in arguments
+            ]
+            key = name(number)
+            graph[key] = Task(key, function, shared(self.job) if remote else self.job, *states, *given)
+            numbers[key] = number
+        return graph, numbers
+
+    def finished(self, number: int, state: Callable[[], Any]) -> None:
+        """Notes a node's result, which is fetched only if it is to be kept."""
+        if number in self.open_leaves:
+            self.open_leaves.remove(number)
+            self._advance()
+        self.open_roots.discard(number)
+        if self._journal is None:
+            return
+        parts = self.forest.below(self.forest.nodes[number].children)
+        if self._keeps_roots or number not in self.forest.roots:
+            self._journal.save(self._key, number, state, parts)
+        elif (key := self._key()) is not None:
+            self._journal.discard(key, parts)
+
+    def execute(self, schedule: Callable[["Run"], None]) -> None:
+        name, started = self.job.name, time.monotonic()
+        total = sum(map(self.forest.is_leaf, range(len(self.forest.nodes))))
+        done = total - len(self.open_leaves)
+        logger.info("%s: %d tasks, %d of them finished earlier", name, total, done)
+        if self.open_roots:
+            with progress(name, total, done) as self._advance:
+                schedule(self)
+        logger.debug("%s: finished in %.3g s", name, time.monotonic() - started)
 
 
-def _call(job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
-    with requested_device(job.device), single_threaded_blas():
-        return function(*arguments)
-
-
-def _leaf(job: Job, *arguments: Any) -> Any:
-    return _call(job, job.leaf, *arguments)
-
-
-def _merge(job: Job, *states: Any) -> Any:
-    return _call(job, reduce, job.merge, states)
-
-
-def _finish(job: Job, state: Any, *arguments: Any) -> Any:
-    return state if job.finish is None else _call(job, job.finish, state, *arguments)
-
-
-def current_client() -> Any:
-    """The `distributed.Client` that Dask would use, if any. None within a task, where waiting can deadlock."""
-    if "distributed" not in sys.modules or hasattr(sys.modules["distributed"].worker.thread_state, "execution_state"):
-        return None
-    return getattr(dask.base.get_scheduler(), "__self__", None)
-
-
-def build(job: Job, groups: Sequence[Group], remote: bool) -> tuple[dict[Any, Any], list[Any], list[Any]]:
-    """The graph, the keys of its leaves, and the key of each group's result."""
-    # A key that is still known to the scheduler would return the old result, though the store may have changed.
-    token, stem = uuid.uuid4().hex, job.name.replace(" ", "_")
-    graph: dict[Any, Any] = {}
-    data: dict[int, Any] = {}
-
-    def shared(value: Any) -> Any:
-        if id(value) not in data:
-            key = (f"{stem}_data-{token}", len(graph))
-            graph[key] = DataNode(key, value.portable() if isinstance(value, Span) else value)
-            data[id(value)] = TaskRef(key)
-        return data[id(value)]
-
-    def task(suffix: str, function: Callable[..., Any], states: Sequence[Any], arguments: Arguments) -> Any:
-        given = [shared(a) if remote and isinstance(a, Span) and a.in_memory else DataNode(None, a) for a in arguments]
-        first = shared(job) if remote else job
-        key = (f"{stem}{suffix}-{token}", len(graph))
-        graph[key] = Task(key, function, first, *map(TaskRef, states), *given)
-        return key
-
-    leaves, roots = [], []
-    for group in groups:
-        level = [task("", _leaf, (), arguments) for arguments in group.leaves]
-        leaves += level
-        while len(level) > 1:
-            parts = [level[i : i + TREE_ARITY] for i in range(0, len(level), TREE_ARITY)]
-            level = [task("_merge", _merge, part, ()) if len(part) > 1 else part[0] for part in parts]
-        roots.append(level[0] if job.finish is None else task("_finish", _finish, level, group.root))
-    return graph, leaves, roots
-
-
-def run(job: Job, groups: Sequence[Group], receive: Callable[[int, Any], None]) -> None:
-    """Calls `receive` in this process with each group's number and result, in any order, and then drops the result."""
-    if len(groups) == 1 and len(groups[0].leaves) == 1:
-        receive(0, _finish(job, _leaf(job, *groups[0].leaves[0]), *groups[0].root))
+def on_threads(run: Run) -> None:
+    if len(run.forest.nodes) == 1:
+        state = run_leaf(run.job, *run.forest.nodes[0].arguments)
+        run.receive(0, state)
+        run.finished(0, lambda: state)
         return
-    client = current_client()
-    graph, leaves, roots = build(job, groups, remote=client is not None)
-    with progress(job.name, len(leaves)) as advance:
-        if client is None:
-            _run_here(graph, set(leaves), roots, receive, advance)
-        else:
-            _run_on_cluster(client, graph, leaves, roots, receive, advance)
+    graph, numbers = run.graph(remote=False, held={})
+    roots = {key: run.forest.roots[number] for key, number in numbers.items() if number in run.forest.roots}
+    # Dask keeps the results that are asked for, so it is asked for their receipts.
+    receipts = [("receive", group) for group in roots.values()]
+    for receipt, root in zip(receipts, roots, strict=True):
+        graph[receipt] = Task(receipt, run.receive, receipt[1], TaskRef(root))
 
-
-def _run_here(
-    graph: dict[Any, Any],
-    leaves: set[Any],
-    roots: list[Any],
-    receive: Callable[[int, Any], None],
-    advance: Callable[[], object],
-) -> None:
-    keys = [("receive", number) for number in range(len(roots))]
-    graph.update({key: Task(key, receive, key[1], TaskRef(root)) for key, root in zip(keys, roots, strict=True)})
-
-    def after_task(key: Any, *_: Any) -> None:
-        if key in leaves:
-            advance()
+    def after_task(key: Any, state: Any, *_: Any) -> None:
+        if key in numbers:
+            run.finished(numbers[key], lambda: state)
 
     in_turn = dask.config.get("scheduler", None) in ("sync", "synchronous", "single-threaded")
-    with single_threaded_blas():
-        (dask.get if in_turn else dask.threaded.get)(graph, keys, callbacks=[(None, None, None, after_task, None)])
-
-
-def _run_on_cluster(
-    client: Any,
-    graph: dict[Any, Any],
-    leaves: list[Any],
-    roots: list[Any],
-    receive: Callable[[int, Any], None],
-    advance: Callable[[], object],
-) -> None:
-    from distributed import as_completed
-
-    # Points in memory have to travel in the graph: data scattered beforehand would be lost with its worker.
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
-        pending = {future.key: future for future in client.get(graph, [*{*leaves, *roots}], sync=False)}
-    numbers, is_leaf = {key: number for number, key in enumerate(roots)}, set(leaves)
+    get = dask.get if in_turn else dask.threaded.get
     try:
-        for future in as_completed(pending.values(), loop=client.loop):
-            if future.key in numbers:
-                receive(numbers[future.key], future.result())
-            elif future.status != "finished":
-                future.result()
-            if future.key in is_leaf:
-                advance()
-            pending.pop(future.key).release()
-    finally:
-        if pending:
-            client.cancel(list(pending.values()))
+        with single_threaded_blas():
+            get(graph, receipts, callbacks=[(None, None, None, after_task, None)])
+    except BaseException:
+        interrupts.stopped.append(run.job.token)
+        raise
+
+
+def inline(job: Job, group: Group) -> Any:
+    """The result of a job of one task."""
+    return run_finish(job, run_leaf(job, *group.leaves[0]), *group.root)

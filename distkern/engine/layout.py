@@ -5,11 +5,14 @@ job gives the same bits on any number of workers.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from distkern.config import memory_budget, setting
 from distkern.data import Points
+from distkern.devices import CPU, current_device
 from distkern.engine.blocks import Inputs, Span
+from distkern.engine.jobs import TREE_ARITY
+from distkern.engine.workers import GPU_SPEED, current_client
 
 # Scheduling costs about this much for each task.
 _TASK_SECONDS = 1e-3
@@ -20,10 +23,6 @@ _MOST_TASKS = 30_000
 # A block and its working arrays take at most this share of the budget, and this many bytes, past which they only
 # fall out of the caches.
 _BLOCK_SHARE, _BLOCK_BYTES = 1 / 4, 2**26
-# How much faster than one CPU core a GPU is taken to be, which makes its tasks larger.
-_GPU_SPEED = 300
-# Partial results that one task merges.
-TREE_ARITY = 4
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class Cut:
 
     @property
     def count(self) -> int:
-        return -(-_rows(self.inputs) // self.span_rows)
+        return -(-row_count(self.inputs) // self.span_rows)
 
     @property
     def memory(self) -> int:
@@ -69,7 +68,7 @@ class Cut:
         return self.block_rows * self.row_bytes + reading
 
     def spans(self) -> list[Span]:
-        rows, buffer = _rows(self.inputs), _block_bytes()
+        rows, buffer = row_count(self.inputs), _block_bytes()
         starts = range(0, rows, self.span_rows)
         return [
             Span(self.inputs, start, min(start + self.span_rows, rows), self.block_rows, buffer) for start in starts
@@ -84,7 +83,7 @@ def _stored(inputs: Inputs) -> list[Points]:
     return [points for points in _given(inputs) if points.decoding_bytes]
 
 
-def _rows(inputs: Inputs) -> int:
+def row_count(inputs: Inputs) -> int:
     return len(_given(inputs)[0])
 
 
@@ -96,10 +95,17 @@ def _block_bytes() -> int:
     return min(int(memory_budget() * _BLOCK_SHARE), _BLOCK_BYTES)
 
 
+def _for_gpu(inputs: Inputs) -> bool:
+    """Whether tasks are sized for a GPU. On a cluster that may have both kinds of worker, they suit the CPUs."""
+    if setting("device") == "cuda" or any(points.on_gpu for points in _given(inputs)):
+        return True
+    return current_device() is not CPU and current_client() is None
+
+
 def _task_count(compute_seconds: float, work: Work, inputs: Inputs) -> int:
     """√(work / overhead) tasks lose as much to overhead as to the wait for the last, and both shrink with size."""
-    if setting("device") == "cuda" or any(points.on_gpu for points in _given(inputs)):
-        compute_seconds /= _GPU_SPEED
+    if compute_seconds > _TASK_SECONDS and _for_gpu(inputs):
+        compute_seconds /= GPU_SPEED
     seconds = compute_seconds + stored_bytes(inputs) / READ_BYTES_PER_SECOND
     moved = sum(points.decoding_bytes for points in _given(inputs)) + 2 * work.fixed_bytes
     tasks = int(min(math.sqrt(seconds / (_TASK_SECONDS + moved / READ_BYTES_PER_SECOND)), _MOST_TASKS))
@@ -109,7 +115,7 @@ def _task_count(compute_seconds: float, work: Work, inputs: Inputs) -> int:
 
 def _cut(inputs: Inputs, work: Work, spans: int, unit: int = 1, share: float = 1.0, single_block: bool = False) -> Cut:
     """About so many spans, whose blocks are multiples of `unit` rows and take `share` of a block's memory."""
-    rows = _rows(inputs)
+    rows = row_count(inputs)
     # The rows as read, those of the next block, and the device's own layout in up to float64.
     row_bytes = work.row_bytes + sum(2 * points.row_bytes + 8 * points.dimension for points in _given(inputs))
     if unit > 1 and min(unit, rows) * row_bytes > memory_budget():
@@ -135,19 +141,19 @@ def _state_memory(work: Work) -> int:
 
 
 def cut_rows(inputs: Inputs, work: Work, unit: int = 1) -> Cut:
-    return _cut(inputs, work, _task_count(work.seconds * _rows(inputs), work, inputs), unit)
+    return _cut(inputs, work, _task_count(work.seconds * row_count(inputs), work, inputs), unit)
 
 
 def plan_rows(inputs: Inputs, work: Work) -> Phase:
     """The projection for `fold` or `map_rows`."""
     cut, read = cut_rows(inputs, work), stored_bytes(inputs)
-    seconds = work.seconds * _rows(inputs) + read / READ_BYTES_PER_SECOND
+    seconds = work.seconds * row_count(inputs) + read / READ_BYTES_PER_SECOND
     return Phase(work.name, _tree_size(cut.count), read, cut.memory + _state_memory(work), seconds)
 
 
 def cut_pairs(targets: Inputs, sources: Inputs, work: Work, unit: int = 1) -> tuple[Cut, Cut]:
     """Square tasks, since each reads both its sides. With several source spans, a target span is one block."""
-    m, n = _rows(targets), _rows(sources)
+    m, n = row_count(targets), row_count(sources)
     tasks = _task_count(work.seconds * m * n, work, [*targets, *sources])
     source_spans = 1 << round(math.log2(min(max(1, math.sqrt(tasks * n / m)), tasks)))
     by_target = _cut(targets, work, -(-tasks // source_spans), unit, 1 / 2, single_block=source_spans > 1)
@@ -159,21 +165,22 @@ def cut_pairs(targets: Inputs, sources: Inputs, work: Work, unit: int = 1) -> tu
 
 def plan_map_pairs(targets: Inputs, sources: Inputs, work: Work) -> Phase:
     by_target, by_source = cut_pairs(targets, sources, work)
-    target_blocks = -(-_rows(targets) // by_target.block_rows)
+    target_blocks = -(-row_count(targets) // by_target.block_rows)
     read = stored_bytes(sources) * target_blocks + stored_bytes(targets) * by_source.count
-    seconds = work.seconds * _rows(targets) * _rows(sources) + read / READ_BYTES_PER_SECOND
+    seconds = work.seconds * row_count(targets) * row_count(sources) + read / READ_BYTES_PER_SECOND
     memory = by_target.memory + by_source.memory + _state_memory(work)
     return Phase(work.name, by_target.count * _tree_size(by_source.count), read, memory, seconds)
 
 
 def cut_triangle(inputs: Inputs, work: Work) -> Cut:
-    tasks = _task_count(work.seconds * _rows(inputs) ** 2 / 2, work, inputs)
-    return _cut(inputs, work, round(math.sqrt(2 * tasks)), 1, 1 / 2, single_block=True)
+    tasks = _task_count(work.seconds * row_count(inputs) ** 2 / 2, work, inputs)
+    cut = _cut(inputs, work, round(math.sqrt(2 * tasks)), 1, 1 / 2, single_block=True)
+    return replace(cut, span_rows=cut.block_rows * -(-cut.count // math.isqrt(2 * _MOST_TASKS)))
 
 
 def plan_fold_pairs(inputs: Inputs, work: Work) -> Phase:
     cut = cut_triangle(inputs, work)
-    read = stored_bytes(inputs) * cut.count
-    seconds = work.seconds * _rows(inputs) ** 2 / 2 + read / READ_BYTES_PER_SECOND
+    read = stored_bytes(inputs) * max(cut.count, -(-row_count(inputs) // cut.block_rows) // 2)
+    seconds = work.seconds * row_count(inputs) ** 2 / 2 + read / READ_BYTES_PER_SECOND
     leaves = cut.count * (cut.count + 1) // 2
     return Phase(work.name, _tree_size(leaves), read, 2 * cut.memory + _state_memory(work), seconds)

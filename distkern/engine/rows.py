@@ -9,6 +9,7 @@ from distkern.data import MemoryPoints, Output, Points
 from distkern.engine.blocks import Inputs
 from distkern.engine.drivers import fold, map_items
 from distkern.engine.layout import READ_BYTES_PER_SECOND, Phase, Work, plan_rows, stored_bytes
+from distkern.engine.workers import refuse_absurd
 
 _CHECK = Work("check input")
 # A job that takes under this many passes over its input finds a bad row soon enough by itself.
@@ -27,6 +28,7 @@ def check_before(inputs: Inputs, seconds: float, output: Output | None = None) -
 
     Every read is checked anyway, so a job that folds over all its inputs before it writes does not need this.
     """
+    refuse_absurd("The job", seconds)
     for points in _to_check(inputs, seconds, output is not None and output.shared):
         fold(lambda block: None, [points], _CHECK)
 
@@ -49,7 +51,7 @@ def take(points: Points, indices: Array) -> Array:
     runs = np.split(wanted, np.flatnonzero(np.diff(wanted // run_rows)) + 1)
     per_task = int(np.ceil(np.sqrt(len(runs))))
     tasks = [runs[i : i + per_task] for i in range(0, len(runs), per_task)]
-    return np.concatenate(map_items(partial(_read_runs, points), tasks, "pick rows"))[order]
+    return np.concatenate(map_items(partial(_read_runs, points), tasks, "pick rows", [points]))[order]
 
 
 def sample_indices(rows: int, size: int, rng: np.random.Generator) -> Array:
