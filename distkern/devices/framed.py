@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from distkern.arrays import Array, module_of, to_host
-from distkern.devices.base import DOUBLE_TOLERANCE, SINGLE_TOLERANCE, Device, promised_tolerance
+from distkern.devices.base import DOUBLE_TOLERANCE, SINGLE_TOLERANCE, Device, SliceGrids, promised_tolerance
 from distkern.devices.frames import DOUBLE, SINGLE, Frame, choose_frame
 from distkern.kernels import Kernel
 
 # A log sum below minus this has lost more than `SINGLE_TOLERANCE` to float32, and is done again.
 _SINGLE_LOG_RANGE = 80.0
+# Numbers within this many powers of two of 1 can be summed in float32 as they are.
+_SINGLE_EXPONENTS = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +30,11 @@ class Framed:
         return self.frame.dtype == SINGLE and not all(module_of(r).isfinite(r).all() for r in results)
 
 
-def binary_exponents(largest: Array) -> Array:
-    """On the host, the least e with largest < 2^e, kept where 2^e and 2^-e are both normal numbers."""
-    return np.asarray(np.clip(np.frexp(to_host(largest).astype(DOUBLE))[1], -1000, 1023))
+def _exponents(values: Array, axis: int | tuple[int, ...]) -> Array:
+    """On the host, the least e with |values| < 2^e along the axis, kept where 2^e and 2^-e are finite."""
+    xp = module_of(values)
+    largest = xp.maximum(values.max(axis=axis), -values.min(axis=axis).astype(DOUBLE))
+    return np.asarray(np.minimum(np.maximum(np.frexp(to_host(largest))[1], -1000), 1023))
 
 
 class FramedDevice(Device):
@@ -61,6 +65,14 @@ class FramedDevice(Device):
     def _matrix(self, framed: Framed, dtype: np.dtype[Any]) -> Array:
         """K(sources, targets)."""
 
+    @abstractmethod
+    def _spread(self, grids: SliceGrids, points: Array, weights: Array) -> Array:
+        """`spread`, for weights under 2 in the directions' type."""
+
+    @abstractmethod
+    def _gather(self, grids: SliceGrids, points: Array, coefficients: Array) -> Array:
+        """`gather`, for coefficients well within float32's range."""
+
     def _framed(
         self, kernel: Kernel, sources: Array, targets: Array, tolerance: float | None, movable: bool = True
     ) -> Framed:
@@ -70,10 +82,13 @@ class FramedDevice(Device):
         tolerance = promised_tolerance(sources.dtype, targets.dtype) if tolerance is None else tolerance
         return Framed(kernel, choose_frame(kernel, sources, targets, tolerance, movable), sources, targets)
 
-    def in_units(self, weights: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
-        """The weights over a power of two for each column, which lifts small ones clear of underflow, and the power."""
+    def _in_units(self, weights: Array, dtype: np.dtype[Any], highest: int = 0) -> tuple[Array, Array]:
+        """The weights over the power of two, at most 2^highest, that brings each column near 1, and those powers.
+
+        By default large weights stay large, so that their products with a kernel's far tail do not underflow.
+        """
         weights = self.place(weights)
-        units = self.xp.asarray(np.ldexp(1.0, np.minimum(binary_exponents(abs(weights).max(axis=0)), 0)))
+        units = self.xp.asarray(np.ldexp(1.0, np.minimum(_exponents(weights, 0), highest)))
         with np.errstate(over="ignore"):
             return self.xp.divide(weights, units, out=self.xp.empty(weights.shape, dtype)), units
 
@@ -81,7 +96,7 @@ class FramedDevice(Device):
         self, kernel: Kernel, sources: Array, targets: Array, weights: Array, tolerance: float | None = None
     ) -> Array:
         framed = self._framed(kernel, sources, targets, tolerance)
-        scaled, units = self.in_units(weights, framed.frame.dtype)
+        scaled, units = self._in_units(weights, framed.frame.dtype)
         sums = self._sums(framed, scaled)
         if framed.overflowed(sums):
             return self.sums(kernel, framed.sources, framed.targets, weights, DOUBLE_TOLERANCE)
@@ -97,8 +112,8 @@ class FramedDevice(Device):
         tolerance: float | None = None,
     ) -> tuple[Array, Array]:
         framed = self._framed(kernel, right, left, tolerance)
-        on_left, left_units = self.in_units(left_weights, framed.frame.dtype)
-        on_right, right_units = self.in_units(right_weights, framed.frame.dtype)
+        on_left, left_units = self._in_units(left_weights, framed.frame.dtype)
+        on_right, right_units = self._in_units(right_weights, framed.frame.dtype)
         at_left, at_right = self._mutual_sums(framed, on_right, on_left)
         if framed.overflowed(at_left, at_right):
             return self.mutual_sums(kernel, left, right, left_weights, right_weights, DOUBLE_TOLERANCE)
@@ -132,7 +147,7 @@ class FramedDevice(Device):
         self, kernel: Kernel, sources: Array, targets: Array, weights: Array, tolerance: float | None = None
     ) -> Array:
         framed = self._framed(kernel, sources, targets, tolerance, movable=False)
-        scaled, unit = self.in_units(weights[:, None], framed.frame.dtype)
+        scaled, unit = self._in_units(weights[:, None], framed.frame.dtype)
         sums = self._slope_sums(framed, scaled[:, 0])
         if framed.overflowed(sums):
             return self.gradients(kernel, framed.sources, framed.targets, weights, DOUBLE_TOLERANCE)
@@ -147,3 +162,18 @@ class FramedDevice(Device):
         if not kernel.decays and matrix.dtype == SINGLE and not self.xp.isfinite(matrix).all():
             return self.matrix(kernel, framed.sources, framed.targets, DOUBLE_TOLERANCE)
         return matrix
+
+    def spread(self, grids: SliceGrids, points: Array, weights: Array) -> Array:
+        scaled, units = self._in_units(weights, grids.directions.dtype, highest=1023)
+        spread = self._spread(grids, self.place(points), scaled)
+        spread *= units[:, None, None]
+        return spread
+
+    def gather(self, grids: SliceGrids, points: Array, coefficients: Array) -> Array:
+        points, coefficients = self.place(points), self.place(coefficients)
+        exponents = _exponents(coefficients, (1, 2))
+        if np.abs(exponents).max() <= _SINGLE_EXPONENTS:
+            return self._gather(grids, points, coefficients)
+        units = self.xp.asarray(np.ldexp(1.0, exponents))
+        sums: Array = self._gather(grids, points, self.place(coefficients / units[:, None, None])) * units
+        return sums

@@ -131,24 +131,20 @@ class CpuDevice(FramedDevice):
         _targets_in_lanes(framed, "profile").run(pairs.fill_matrix, matrix)
         return matrix
 
-    def spread(self, grids: SliceGrids, points: Array, weights: Array) -> Array:
+    def _spread(self, grids: SliceGrids, points: Array, weights: Array) -> Array:
         panels = _project_from(grids, points)
         directions = np.pad(grids.directions, [(0, -len(grids.directions) % 4), (0, 0)])
-        weights, units = self.in_units(weights, panels.dtype)
         by_lane = _grouped(weights, len(panels) // points.shape[1], panels.dtype)
-        spread = np.zeros((len(units), len(grids.directions), grids.cells))
+        spread = np.zeros((weights.shape[1], len(grids.directions), grids.cells))
         splines.spread(panels, directions, by_lane[0], SPLINE_BASES[grids.order], spread)
-        spread *= units[:, None, None]
         return spread
 
-    def gather(self, grids: SliceGrids, points: Array, coefficients: Array) -> Array:
+    def _gather(self, grids: SliceGrids, points: Array, coefficients: Array) -> Array:
         panels = _project_from(grids, points)
-        sums = splines.gather(panels, _readable(grids.directions), _readable(coefficients), SPLINE_BASES[grids.order])
+        sums = splines.gather(panels, _readable(grids.directions), coefficients, SPLINE_BASES[grids.order])
         return sums.T[: len(points)]
 
 
 def _project_from(grids: SliceGrids, points: Array) -> Array:
     dtype = grids.directions.dtype
-    return to_panels(
-        _readable(points), grids.centre.copy(), grids.factors.copy(), panel_lanes(dtype), np.empty(0, dtype)
-    )
+    return to_panels(points, grids.centre.copy(), grids.factors.copy(), panel_lanes(dtype), np.empty(0, dtype))

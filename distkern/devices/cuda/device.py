@@ -102,11 +102,11 @@ class CudaDevice(FramedDevice):
     def _matrix(self, framed: Framed, dtype: np.dtype[Any]) -> Array:
         return self._loops(framed, "profile").matrix(dtype)
 
-    def spread(self, grids: SliceGrids, points: Array, weights: Array) -> Array:
-        return splines.spread(grids, self.place(points), self.place(weights))
+    def _spread(self, grids: SliceGrids, points: Array, weights: Array) -> Array:
+        return splines.spread(grids, points, weights)
 
-    def gather(self, grids: SliceGrids, points: Array, coefficients: Array) -> Array:
-        return splines.gather(grids, self.place(points), self.place(coefficients))
+    def _gather(self, grids: SliceGrids, points: Array, coefficients: Array) -> Array:
+        return splines.gather(grids, points, coefficients)
 
     def read_ahead(self, items: Iterator[Item]) -> Iterator[Item]:
         def fetch() -> list[Item]:

@@ -8,7 +8,6 @@ import numpy as np
 from distkern.arrays import Array, module_of
 from distkern.devices.base import SPLINE_BASES, SliceGrids
 from distkern.devices.cuda.programs import THREADS, Program
-from distkern.devices.framed import binary_exponents
 from distkern.devices.frames import DOUBLE
 
 # Projections held at a time, and the directions that one launch can take.
@@ -35,25 +34,22 @@ def _projections(grids: SliceGrids, points: Array) -> Iterator[tuple[slice, tupl
 def spread(grids: SliceGrids, points: Array, weights: Array) -> Array:
     xp, dtype, (count, columns) = module_of(points), grids.directions.dtype, weights.shape
     # In these steps, all the weights together stay under 2⁶².
-    units = xp.asarray(np.ldexp(1.0, binary_exponents(abs(weights).max(axis=0))))[:, None]
     steps = 2.0 ** (61 - count.bit_length())
-    fixed = xp.ascontiguousarray(weights.T / units * steps, dtype)
+    fixed = xp.ascontiguousarray(weights.T * steps, dtype)
     spread: Array = xp.empty((columns, len(grids.directions), grids.cells))
     for batch, arguments in _projections(grids, points):
         out = xp.zeros((columns, len(arguments[0]), grids.cells), np.int64)
         grid = (-(-count // _SPAN), len(arguments[0]), columns)
         program("SPREAD", dtype, grids.order).launch(grid, *arguments, fixed, _SPAN, out)
-        spread[:, batch] = out.astype(DOUBLE) / steps * units[:, None]
+        spread[:, batch] = out.astype(DOUBLE) / steps
     return spread
 
 
 def gather(grids: SliceGrids, points: Array, coefficients: Array) -> Array:
     xp, dtype = module_of(points), grids.directions.dtype
-    units = xp.asarray(np.ldexp(1.0, binary_exponents(abs(coefficients).max(axis=(1, 2)))))
-    out = xp.zeros((len(coefficients), len(points)))
+    out: Array = xp.zeros((len(coefficients), len(points)))
     for batch, arguments in _projections(grids, points):
-        table = xp.ascontiguousarray(coefficients[:, batch] / units[:, None, None], dtype)
+        table = xp.ascontiguousarray(coefficients[:, batch], dtype)
         grid = (-(-len(points) // THREADS), len(coefficients))
         program("GATHER", dtype, grids.order).launch(grid, *arguments, table, table.shape[1], out)
-    sums: Array = out.T * units
-    return sums
+    return out.T

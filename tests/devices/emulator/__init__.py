@@ -40,5 +40,5 @@ def emulated_gpu():
     """Makes the emulator this process's GPU, and selects it."""
     with installed_cupy():
         device = _device()
-        with mock.patch.object(devices, "_gpu", lambda: device), dask.config.set({"distkern.device": "cuda"}):
+        with mock.patch.object(devices, "_gpu", return_value=device), dask.config.set({"distkern.device": "cuda"}):
             yield device

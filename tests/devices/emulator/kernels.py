@@ -1,4 +1,4 @@
-"""A stand-in for `cupy.RawKernel` that builds the source with the host's C++ compiler, against cuda.h and runtime.cpp."""
+"""A stand-in for `cupy.RawKernel` that builds the source with the host's C++ compiler, against cuda.h."""
 
 import ctypes
 import hashlib
