@@ -86,10 +86,10 @@ def _is_condition(value: Any) -> bool:
 
 
 def _power(base: Any, exponent: float) -> Any:
-    """Products and roots where they will do, since they cost a fraction of exp(log)."""
+    """Products and roots where they will do, since they cost a fraction of exp(log) and allow a negative base."""
     if exponent == 0:
         raise TypeError("cannot record a constant")
-    if abs(exponent) > 16 or not (4 * exponent).is_integer():
+    if not exponent.is_integer() and (abs(exponent) > 16 or not (4 * exponent).is_integer()):
         return np.exp(exponent * np.log(base))
     if exponent < 0:
         return 1 / _power(base, -exponent)

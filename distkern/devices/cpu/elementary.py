@@ -56,4 +56,4 @@ def log(x: Value) -> Value:
     reduced = (x.reinterpreted() - (exponent << mantissa)).reinterpreted()
     s = (reduced - 1) / (reduced + 1)
     value = s * horner(_atanh_coefficients(degree), s * s) + exponent.to_float(x.bits) * math.log(2)
-    return value.unless(x.compare("==", 0), -math.inf) + x.like(math.nan).unless(x.compare(">=", 0), 0)
+    return x.like(math.nan).unless(x.compare("==", 0), -math.inf).unless(x.compare(">", 0), value)

@@ -8,6 +8,7 @@ import hashlib
 import threading
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import pairwise
 from typing import Any
 
 import numba
@@ -45,20 +46,31 @@ def _apply(program: str, tile: Memory, count: Value, constants: Memory) -> None:
     lanes = tile.panel_lanes
     steps = [(name, [int(operand) for operand in operands]) for name, *operands in map(str.split, program.split(";"))]
     factor = constants.load(0)
-    fixed = {at[0]: constants.load(at[0] + 1).broadcast(lanes) for name, at in steps if name == "constant"}
-    with loop(count, lanes) as i:
-        values: list[Value] = []
-        for name, operands in steps:
-            if name == "input":
-                values.append(tile.load(i, lanes) * factor)
-            elif name == "constant":
-                values.append(fixed[operands[0]])
-            elif name == "lookup":
-                index = values[operands[0]].to_int(32) + 1
-                values.append(joined([constants.load(index.lane(lane), 1) for lane in range(lanes)]))
-            else:
-                values.append(_OPERATIONS[name](*(values[operand] for operand in operands)))
-        tile.store(i, values[-1])
+    fixed = {i: constants.load(at[0] + 1).broadcast(lanes) for i, (name, at) in enumerate(steps) if name == "constant"}
+    for first, last in pairwise(_passes(steps)):
+        with loop(count, lanes) as i:
+            values = {**fixed, first: tile.load(i, lanes) * factor if first == 0 else tile.load(i, lanes)}
+            for step, (name, operands) in enumerate(steps[first + 1 : last + 1], first + 1):
+                if name == "lookup":
+                    index = values[operands[0]].to_int(32) + 1
+                    values[step] = joined([constants.load(index.lane(lane), 1) for lane in range(lanes)])
+                elif name != "constant":
+                    values[step] = _OPERATIONS[name](*(values[operand] for operand in operands))
+            tile.store(i, values[last])
+
+
+def _passes(steps: list[tuple[str, list[int]]]) -> list[int]:
+    """The steps at which a pass over the tile starts or ends.
+
+    A log and an exp in one pass make a chain longer than the CPU looks ahead, so a pass ends at a log if it can.
+    """
+    cuts = [0]
+    for step, (name, _) in enumerate(steps):
+        later = [(name, operands) for name, operands in steps[step + 1 :] if name != "constant"]
+        alone = all(operand >= step or steps[operand][0] == "constant" for _, operands in later for operand in operands)
+        if name == "log" and alone and any(name == "exp" for name, _ in later):
+            cuts.append(step)
+    return [*cuts, len(steps) - 1]
 
 
 @emitted
