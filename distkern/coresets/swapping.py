@@ -1,9 +1,11 @@
-"""Greedy changes to a subset that lower |Σ w_i φ(x_i) - target|², one kernel row at a time.
+"""Greedy changes to a subset that lower |Σ φ(x_i) - target|², one kernel row at a time.
 
-With g = K (w - target), putting point j in the place of member i changes the square by 2 w_i (f_j - f_i), where
-f_j = g_j + w_i (K_jj / 2 - K_ij). This is the refinement of KT-SWAP (Dwivedi and Mackey, "Kernel Thinning",
+With g = K (subset - target), putting point j in the place of member i changes the square by 2 (f_j - f_i), where
+f_j = g_j + K_jj / 2 - K_ij. This is the refinement of KT-SWAP (Dwivedi and Mackey, "Kernel Thinning",
 arXiv:2105.05842), kept free of repeats. Adding the best point again and again is kernel herding.
 """
+
+import math
 
 import numpy as np
 
@@ -11,6 +13,12 @@ from distkern.arrays import Array
 from distkern.compiling import jit
 from distkern.coresets.grams import Gram
 from distkern.devices.cpu.rows import PADDING, Rows, fill_row, least, new_row
+
+# The first noise, relative to the margin by which a typical member holds its place. Twice this gains a tenth in a few
+# dimensions, and loses as much in ten.
+_HEAT = 0.7
+# Passes without noise, before and after those with it.
+_COLD_PASSES = 2
 
 
 @jit
@@ -20,7 +28,7 @@ def _herd(rows: Rows, members: Array, filled: int, gradient: Array, costs: Array
         for point in range(len(embedding)):
             gradient[point] -= embedding[point]
         if slot >= filled:
-            members[slot] = least(gradient, costs, nothing, 1.0)
+            members[slot] = least(gradient, costs, nothing)
             costs[members[slot]] = np.inf
         fill_row(rows, members[slot], row)
         for point in range(len(embedding)):
@@ -28,26 +36,27 @@ def _herd(rows: Rows, members: Array, filled: int, gradient: Array, costs: Array
 
 
 @jit
-def _swap(
-    rows: Rows, members: Array, weights: Array, gradient: Array, costs: Array, diagonal: Array, passes: int
-) -> None:
-    old_row, new_one = new_row(rows, len(costs)), new_row(rows, len(costs))
-    unchanged = 0
+def _swap(rows: Rows, members: Array, gradient: Array, costs: Array, diagonal: Array, passes: int) -> Array:
+    """Returns by how much each member, at its last turn, was better than the best other point."""
+    leaving, entering = new_row(rows, len(costs)), new_row(rows, len(costs))
+    margins, unchanged = np.zeros(len(members)), 0
     for turn in range(passes * len(members)):
         slot = turn % len(members)
-        old, weight = members[slot], weights[slot]
+        old = members[slot]
+        fill_row(rows, old, leaving)
+        new = least(gradient, costs, leaving)
+        margins[slot] = (
+            gradient[new] + (costs[new] - leaving[new]) - (gradient[old] + (diagonal[old] / 2 - leaving[old]))
+        )
         unchanged += 1
-        if weight > 0:
-            fill_row(rows, old, old_row)
-            new = least(gradient, costs, old_row, weight)
-            staying = gradient[old] + weight * (diagonal[old] / 2 - old_row[old])
-            if gradient[new] + weight * (costs[new] - old_row[new]) < staying:
-                fill_row(rows, new, new_one)
-                for point in range(len(diagonal)):
-                    gradient[point] += weight * (np.float64(new_one[point]) - old_row[point])
-                members[slot], costs[old], costs[new], unchanged = new, diagonal[old] / 2, np.inf, 0
+        if margins[slot] < 0:
+            fill_row(rows, new, entering)
+            for point in range(len(diagonal)):
+                gradient[point] += np.float64(entering[point]) - leaving[point]
+            members[slot], costs[old], costs[new], unchanged = new, diagonal[old] / 2, np.inf, 0
         if unchanged == len(members):
             break
+    return margins
 
 
 def _padded(values: Array, fill: float) -> Array:
@@ -74,10 +83,32 @@ def herd(gram: Gram, embedding: Array, size: int, start: Array | None = None) ->
     return members, gradient[: len(gram)]
 
 
-def swap(gram: Gram, members: Array, gradient: Array, passes: int, weights: Array | None = None) -> Array:
-    """The members after up to so many passes, in which each may give its place, and its weight, to a better point."""
+def swap(gram: Gram, members: Array, gradient: Array, passes: int) -> Array:
+    """The members after up to so many passes, in which each may give its place to a better point."""
     members, diagonal = members.astype(np.int64), gram.diagonal()
-    weights = np.ones(len(members)) if weights is None else weights
     with gram.rows() as rows:
-        _swap(rows, members, weights, _padded(gradient, 0.0), _costs(diagonal, members), diagonal, passes)
+        _swap(rows, members, _padded(gradient, 0.0), _costs(diagonal, members), diagonal, passes)
     return members
+
+
+def anneal(gram: Gram, embedding: Array, size: int, passes: int, rng: np.random.Generator) -> Array:
+    """Herds, swaps, and then makes `passes` passes with fading noise on f, which lead out of a local minimum."""
+    members, gradient = herd(gram, embedding, size)
+    if not passes or size == len(gram):
+        return members
+    diagonal, gradient = gram.diagonal(), _padded(gradient, 0.0)
+    costs = _costs(diagonal, members)
+
+    def objective() -> float:
+        return math.fsum(gradient[members] - size * embedding[members])
+
+    with gram.rows() as rows:
+        heat = _HEAT * np.median(np.abs(_swap(rows, members, gradient, costs, diagonal, _COLD_PASSES)))
+        settled, before = members.copy(), objective()
+        for left in range(passes, 0, -1):
+            noise = _padded(heat * left / passes * np.log(rng.standard_exponential(len(gram))), 0.0)
+            gradient += noise
+            _swap(rows, members, gradient, costs, diagonal, 1)
+            gradient -= noise
+        _swap(rows, members, gradient, costs, diagonal, _COLD_PASSES)
+    return members if objective() < before else settled

@@ -110,13 +110,11 @@ def fill_row(rows: Rows, index: int, out: Array) -> None:
 
 
 @emitted
-def _lane_minima(found: Memory, base: Memory, costs: Memory, row: Memory, factor: Value, count: Value) -> None:
+def _lane_minima(found: Memory, base: Memory, costs: Memory, row: Memory, count: Value) -> None:
     """For each lane, the least score and where its vector starts."""
     lowest, where = Variable(found.zeros(_MINIMA) + np.inf), Variable(found.zeros(_MINIMA))
     with loop(count, _MINIMA) as first:
-        score = (
-            base.load(first, _MINIMA) + (costs.load(first, _MINIMA) - row.load(first, _MINIMA).to_float(64)) * factor
-        )
+        score = base.load(first, _MINIMA) + (costs.load(first, _MINIMA) - row.load(first, _MINIMA).to_float(64))
         lower = score.compare("<", lowest.value)
         lowest.value = lowest.value.unless(lower, score)
         where.value = where.value.unless(lower, first.to_float(64))
@@ -125,10 +123,10 @@ def _lane_minima(found: Memory, base: Memory, costs: Memory, row: Memory, factor
 
 
 @jit
-def least(base: Array, costs: Array, row: Array, factor: float) -> int:
-    """The first place where base + factor · (costs - row) is least. Lengths are a multiple of `PADDING`."""
+def least(base: Array, costs: Array, row: Array) -> int:
+    """The first place where base + (costs - row) is least. Lengths are a multiple of `PADDING`."""
     found = np.empty(2 * _MINIMA)
-    _lane_minima(found, base, costs, row, factor, len(base))
+    _lane_minima(found, base, costs, row, len(base))
     best = 0
     for lane in range(1, _MINIMA):
         if (found[lane], found[_MINIMA + lane]) < (found[best], found[_MINIMA + best]):

@@ -1,0 +1,158 @@
+"""The measure μ = Σ w_i δ(x_i) / Σ w_i that is thinned, and the passes over it that every method needs."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from distkern.arrays import Array, to_host
+from distkern.config import memory_budget
+from distkern.coresets.evaluators import Evaluator
+from distkern.coresets.tree import Node, Tree
+from distkern.data import Points, as_points
+from distkern.engine import Block, Work, sample_indices, take
+
+# Rows in a leaf of a pass: enough to hide the set-up of a kernel sum, and few enough to cut into many tasks.
+_LEAF_ROWS, _LEAF_SHARE = 4096, 1 / 32
+_WEIGHT_LEAF_ROWS = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Distinct rows in increasing order, each with the share of μ that it stands for. None means equal shares."""
+
+    indices: Array
+    points: Array
+    masses: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @property
+    def shares(self) -> Array:
+        """The masses, scaled to add up to 1."""
+        return np.full(len(self), 1 / len(self)) if self.masses is None else self.masses / self.masses.sum()
+
+    def subset(self, kept: Array, masses: Array | None = None) -> "Sample":
+        return Sample(self.indices[kept], self.points[kept], masses)
+
+
+def _column(weights: Array) -> Array:
+    return to_host(weights)[:, 0].astype(np.float64)
+
+
+def _count_weights(name: str, node: Node, block: Block) -> Array:
+    weights = _column(block.arrays[0])
+    if weights.min() < 0:
+        row = int((weights < 0).argmax())
+        raise ValueError(f"{name} is {weights[row]:g} at row {block.start + row}, but must not be negative.")
+    with np.errstate(over="ignore"):
+        return np.array([weights.sum(), np.count_nonzero(weights)])
+
+
+def _added(node: Node, parts: list[Array]) -> Array:
+    return np.asarray(sum(parts))
+
+
+def _first_in_line(count: int, node: Node, parts: list[Array]) -> Array:
+    """Of rows (key, row number, weight), those with the least keys."""
+    rows = np.concatenate(parts)
+    return rows if len(rows) <= count else rows[np.sort(np.argpartition(rows[:, 0], count)[:count])]
+
+
+def _prioritise(count: int, total: float, seed: int, purpose: str, node: Node, block: Block) -> Array:
+    weights = _column(block.arrays[0])
+    rows = np.flatnonzero(weights)
+    with np.errstate(over="ignore", divide="ignore"):
+        keys = node.rng(seed, purpose).random(len(rows)) / (weights[rows] / total)
+    return _first_in_line(count, node, [np.stack([keys, block.start + rows, weights[rows] / total], 1)])
+
+
+def block_masses(block: Block, total: float) -> Array:
+    """The masses (n, 1) of a block of [points, weights]."""
+    weights = block.arrays[1]
+    return np.full((len(block), 1), 1 / total) if weights is None else _column(weights)[:, None] / total
+
+
+def _embed(kernel: Evaluator, targets: Array, total: float, node: Node, block: Block) -> Array:
+    return kernel.sums(block.arrays[0], targets, block_masses(block, total))[:, 0]
+
+
+def block_sample(block: Block, total: float) -> Sample:
+    """The rows of a block of [points, weights] that have weight."""
+    rows = Sample(np.arange(block.start, block.stop), to_host(block.arrays[0]))
+    if block.arrays[1] is None:
+        return rows
+    kept = np.flatnonzero(_column(block.arrays[1]))
+    # A weight that underflows here would leave a node with rows and no mass.
+    return rows.subset(kept, np.maximum(block_masses(block, total)[kept, 0], 1e-300))
+
+
+def concatenated(parts: list[Sample]) -> Sample:
+    masses = [part.masses for part in parts if part.masses is not None]
+    return Sample(
+        np.concatenate([part.indices for part in parts]),
+        np.concatenate([part.points for part in parts]),
+        np.concatenate(masses) if masses else None,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    points: Points
+    weights: Points | None
+    total: float  # of the weights
+    count: int  # of the rows that have weight, which alone can be chosen
+
+    @classmethod
+    def open(cls, points: Points, weights: Points | None) -> Self:
+        if weights is None:
+            return cls(points, None, len(points), len(points))
+        tree = Tree(len(points), -(-len(points) // _WEIGHT_LEAF_ROWS), partial(_count_weights, weights.name), _added)
+        total, count = tree.fold([weights], Work("check weights", 3e-9, 24))
+        if not 0 < total < np.inf:
+            raise ValueError(f"{weights.name} add up to {total:g}, but must add up to a positive, finite number.")
+        return cls(points, weights, float(total), int(count))
+
+    @classmethod
+    def of(cls, sample: Sample) -> Self:
+        weights = None if sample.masses is None else as_points(sample.shares)
+        return cls(as_points(sample.points), weights, len(sample) if weights is None else 1.0, len(sample))
+
+    @property
+    def inputs(self) -> list[Points | None]:
+        return [self.points, self.weights]
+
+    @property
+    def held_bytes(self) -> int:
+        """Memory for each row that a halving or a swap holds: the row, its layouts for the loops, and vectors."""
+        return 24 * self.points.dimension + 96
+
+    def draw(self, count: int, seed: int, purpose: str) -> Sample:
+        """Up to `count` distinct random rows, whose masses make sums over them unbiased."""
+        if self.weights is None:
+            indices = sample_indices(self.count, count, np.random.default_rng([seed, *purpose.encode()]))
+            return Sample(indices, take(self.points, indices))
+        # Priority sampling: the first row left out sets the mass of all rows lighter than that.
+        leaf = partial(_prioritise, count + 1, self.total, seed, purpose)
+        tree = Tree(
+            len(self.points), -(-len(self.points) // _WEIGHT_LEAF_ROWS), leaf, partial(_first_in_line, count + 1)
+        )
+        rows, least = tree.fold([self.weights], Work("draw rows", 3e-8, 96, 24 * count)), 0.0
+        if len(rows) > count:
+            last = rows[:, 0].argmax()
+            rows, least = np.delete(rows, last, axis=0), 1 / rows[last, 0]
+        indices = rows[:, 1].astype(np.int64)
+        return Sample(indices, take(self.points, indices), np.maximum(rows[:, 2], least))
+
+    def embedding(self, kernel: Evaluator, targets: Array) -> Array:
+        """∫ K(target, x) dμ(x) for each target, exactly."""
+        rows, dimension = self.points.shape
+        leaf_rows = max(1, min(_LEAF_ROWS, int(_LEAF_SHARE * memory_budget()) // (8 * dimension)))
+        tree = Tree(rows, -(-rows // leaf_rows), partial(_embed, kernel, targets, self.total), _added)
+        work = Work("mean embedding", len(targets) * kernel.seconds(dimension), 24, targets.nbytes)
+        embedding = tree.fold(self.inputs, work)
+        if not np.isfinite(embedding).all():
+            raise FloatingPointError("The kernel's mean is not finite: it gave a NaN or an infinity, or overflowed.")
+        return embedding
