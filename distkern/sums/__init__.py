@@ -1,7 +1,24 @@
-"""Kernel sums K(targets, sources) @ weights, exact and approximate."""
+"""Kernel sums K(targets, sources) @ weights and their gradients, exact and approximate."""
 
-from distkern.sums.api import kernel_sum, plan
+from distkern.sums.api import kernel_gradient, kernel_sum, plan
+from distkern.sums.features import Features
+from distkern.sums.fourier import Fourier
+from distkern.sums.landmarks import Landmarks
+from distkern.sums.operator import KernelOperator
+from distkern.sums.problem import UnreachableError
 from distkern.sums.results import Plan, SumResult
 from distkern.sums.sliced import Sliced
 
-__all__ = ["Plan", "Sliced", "SumResult", "kernel_sum", "plan"]
+__all__ = [
+    "Features",
+    "Fourier",
+    "KernelOperator",
+    "Landmarks",
+    "Plan",
+    "Sliced",
+    "SumResult",
+    "UnreachableError",
+    "kernel_gradient",
+    "kernel_sum",
+    "plan",
+]

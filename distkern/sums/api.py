@@ -1,16 +1,24 @@
-"""`kernel_sum` and `plan`."""
+"""`kernel_sum`, `kernel_gradient` and `plan`."""
 
+from dataclasses import replace
 from typing import Unpack
 
 from distkern.data import Destination, Output, PointsLike, Reading, open_output
 from distkern.data.saved import encode_kernel
+from distkern.engine import resumable
 from distkern.kernels import Kernel
+from distkern.sums.auto import Auto
 from distkern.sums.exact import Exact
+from distkern.sums.features import Features
+from distkern.sums.fourier import Fourier
+from distkern.sums.landmarks import Landmarks
 from distkern.sums.problem import Method, Problem, RandomState
 from distkern.sums.results import Plan, SumResult
 from distkern.sums.sliced import Sliced
 
-METHODS: dict[str, Method] = {"auto": Exact(), "exact": Exact(), "sliced": Sliced()}
+METHODS: dict[str, Method] = {
+    method.name: method for method in (Auto(), Exact(), Sliced(), Fourier(), Landmarks(), Features())
+}
 
 
 def as_method(method: str | Method) -> Method:
@@ -31,6 +39,15 @@ def solve(problem: Problem, method: str | Method = "auto", output: Output | None
     return SumResult(values, report.error, report.method, report.details)
 
 
+def _solve_into(
+    problem: Problem, method: Method, out: Destination | None, overwrite: bool, reading: Reading
+) -> SumResult:
+    kind, options = "gradient" if problem.gradient else "sum", reading.get("storage_options")
+    output = open_output(out, problem.shape, kind, problem.inputs, overwrite=overwrite, storage_options=options)
+    return solve(problem, method, output)
+
+
+@resumable
 def kernel_sum(
     sources: PointsLike,
     targets: PointsLike | None = None,
@@ -56,7 +73,9 @@ def kernel_sum(
     kernel
         Such as `Gaussian(0.5)` or `Laplace("median")`.
     method
-        "auto", "exact", "sliced", or a sized method such as `Sliced(directions=320)`, which runs as given.
+        "auto" is exact without `rtol`, and otherwise takes the fastest way there. "exact" evaluates every pair.
+        "sliced", "fourier", "landmarks" and "features" are sized from `rtol`, and raise if they cannot reach it.
+        A sized method, such as `Sliced(directions=320)`, runs as given and reports its error.
     rtol
         The relative L2 error allowed over all targets. A named approximate method takes 1e-3 by default.
     out
@@ -76,12 +95,37 @@ def kernel_sum(
     """
     method = as_method(method)
     problem = Problem.open(sources, targets, weights, kernel, rtol, random_state, **reading)
-    options = reading.get("storage_options")
-    return solve(
-        problem,
-        method,
-        open_output(out, problem.shape, "sum", problem.inputs, overwrite=overwrite, storage_options=options),
-    )
+    return _solve_into(problem, method, out, overwrite, reading)
+
+
+@resumable
+def kernel_gradient(
+    sources: PointsLike,
+    targets: PointsLike | None = None,
+    weights: PointsLike | None = None,
+    *,
+    kernel: Kernel,
+    method: str | Method = "auto",
+    rtol: float | None = None,
+    out: Destination | None = None,
+    overwrite: bool = False,
+    random_state: RandomState = 0,
+    **reading: Unpack[Reading],
+) -> SumResult:
+    """The gradient of each target's sum in that target, (M, d), with the sources held still.
+
+    The arguments are those of `kernel_sum`, with one weight for each source. `rtol` and the reported error are those
+    of the gradients. A source that coincides with the target adds nothing.
+
+    Examples
+    --------
+    >>> import distkern as dk
+    >>> dk.kernel_gradient([0, 0, 1], kernel=dk.Riesz()).values.ravel()
+    array([ 1.,  1., -2.])
+    """
+    method = as_method(method)
+    problem = Problem.open(sources, targets, weights, kernel, rtol, random_state, **reading)
+    return _solve_into(replace(problem, gradient=True), method, out, overwrite, reading)
 
 
 def plan(
@@ -95,11 +139,13 @@ def plan(
     out: Destination | None = None,
     overwrite: bool = False,
     random_state: RandomState = 0,
+    gradient: bool = False,
     **reading: Unpack[Reading],
 ) -> Plan:
-    """What `kernel_sum` would do with these arguments: its method, tasks, reading, memory and rough time.
+    """What `kernel_sum` would do with these arguments: its method and why, tasks, reading, memory and rough time.
 
-    Nothing is written. Print the result for a table.
+    Nothing is written. An approximate method is sized on the data, of which a large store gives only a sample.
+    `gradient=True` plans `kernel_gradient` instead. Print the result for a table.
 
     Examples
     --------
@@ -109,4 +155,4 @@ def plan(
     """
     method = as_method(method)
     problem = Problem.open(sources, targets, weights, kernel, rtol, random_state, **reading)
-    return Plan(method.name, tuple(method.phases(problem, writes=out is not None)))
+    return method.plan(replace(problem, gradient=gradient), writes=out is not None)

@@ -63,6 +63,15 @@ def make_directions(count: int, dimension: int, design: Design, rng: np.random.G
     )
 
 
+def design_seconds(count: int, dimension: int, design: Design) -> float:
+    """The rough cost of optimising a design that is not in the cache."""
+    design, size = default_design(dimension) if design == "auto" else design, min(count, _LARGEST_DESIGN)
+    if design not in ("distance", "spherical") or count <= dimension or dimension == 1:
+        return 0.0
+    harmonic = 3e-7 * size**2 * design_degree(size, dimension) if design == "spherical" else 0.0
+    return 2e-8 * size * dimension * (size + 500) + harmonic
+
+
 def _normalised(vectors: Array) -> Array:
     return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
 

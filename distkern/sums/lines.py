@@ -70,9 +70,12 @@ def _error_energy(spectrum: Array, length: int, order: int) -> float:
 
 
 def choose_line(
-    kernel: Kernel, dimension: int, survey: Survey, tolerance: float, directions: int, most_cells: int
+    kernel: Kernel, dimension: int, survey: Survey, tolerance: float, directions: int, most_cells: int, smooth: bool
 ) -> Line:
-    """The coarsest grid that adds about `tolerance` to the relative error of the sum, or the finest that is allowed."""
+    """The coarsest grid that adds about `tolerance` to the relative error of the sum, or the finest that is allowed.
+
+    A `smooth` grid can be differentiated.
+    """
     profile = kernel.sliced(dimension, 2 * survey.radius)
     width = 2 * survey.radius * min(1, _PROJECTION_BOUND / math.sqrt(dimension))
     usual = min(2 * survey.spacing / math.sqrt(dimension), width)  # the size of most projected differences
@@ -96,7 +99,7 @@ def choose_line(
         last = step / 2 < finest or (2 * cells > most_cells and not may_wrap(most_cells * step / 2))
         if step <= feature or last:
             spectrum = _spectrum(profile, step, length, length / 4 if wraps else cells)
-            orders = [0] if tolerance < NUFFT_TOLERANCE else [2, 4] if cells <= _MOST_LINEAR_CELLS else [4]
+            orders = [0] if tolerance < NUFFT_TOLERANCE else [4] if smooth or cells > _MOST_LINEAR_CELLS else [2, 4]
             enough = [order for order in orders if _error_energy(spectrum, length, order) * length * step <= allowed]
             if enough or last:
                 return Line(

@@ -9,8 +9,9 @@ import numpy as np
 from distkern.arrays import Array
 from distkern.data import Output, Points, PointsLike, Reading, as_points, as_targets, as_weights
 from distkern.devices import DOUBLE_TOLERANCE, SINGLE_TOLERANCE, promised_tolerance
-from distkern.engine import Block, Phase, sample
+from distkern.engine import Block, sample
 from distkern.kernels import Kernel
+from distkern.sums.results import Plan
 
 RandomState: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
@@ -40,9 +41,13 @@ def check_rtol(rtol: float | None) -> None:
         raise ValueError(f"rtol must be at least 0 and below 1, or None; got {rtol!r}.")
 
 
+class UnreachableError(ValueError):
+    """The method cannot do this sum, or not to the accuracy asked for."""
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """factor · K(targets, sources) @ weights. Weights of None are ones."""
+    """factor · K(targets, sources) @ weights, or its gradient in each target. Weights of None are ones."""
 
     kernel: Kernel
     sources: Points
@@ -51,6 +56,14 @@ class Problem:
     factor: float = 1.0
     rtol: float | None = None
     seed: int = 0
+    gradient: bool = False
+
+    def __post_init__(self) -> None:
+        if self.gradient and self.weights is not None and self.columns > 1:
+            raise ValueError(
+                f"weights has shape {self.weights.shape}, but a gradient takes one weight for each source, "
+                f"({len(self.sources)},). Pass one column at a time."
+            )
 
     @classmethod
     def open(
@@ -87,9 +100,20 @@ class Problem:
         return 1 if self.weights is None else self.weights.dimension
 
     @property
+    def width(self) -> int:
+        """Numbers in the result for each target."""
+        return self.dimension if self.gradient else self.columns
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """Of the result."""
-        return (len(self.targets),) if self.weights is None or self.weights.flat else (len(self.targets), self.columns)
+        flat = not self.gradient and (self.weights is None or self.weights.flat)
+        return (len(self.targets),) if flat else (len(self.targets), self.width)
+
+    @property
+    def inverse_lengths(self) -> Array:
+        """One over the kernel's scale, for each column."""
+        return np.asarray(1 / np.broadcast_to(self.kernel.lengths, self.dimension))
 
     @property
     def inputs(self) -> list[Points | None]:
@@ -128,8 +152,8 @@ class Method(ABC):
     name: ClassVar[str]
 
     @abstractmethod
-    def phases(self, problem: Problem, writes: bool) -> list[Phase]:
-        """The graphs that `run` would run. `writes` says whether the result goes to a store."""
+    def plan(self, problem: Problem, writes: bool) -> Plan:
+        """What `run` would do. `writes` says whether the result goes to a store."""
 
     @abstractmethod
     def run(self, problem: Problem, output: Output) -> Report:

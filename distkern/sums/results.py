@@ -11,6 +11,11 @@ from distkern.data import Saveable
 from distkern.engine import Phase
 
 
+def described(method: str, details: dict[str, Any]) -> str:
+    sizes = ", ".join(f"{name}={value}" for name, value in details.items())
+    return f"{method} ({sizes})" if sizes else method
+
+
 @dataclass(frozen=True, eq=False)
 class SumResult(Saveable, kind="sums.result"):
     """The values of a sum, and how good they are. `np.asarray(result)` gives the values.
@@ -49,10 +54,16 @@ class Plan:
         The method that would run.
     phases
         One projection for each pass.
+    details
+        How the method would be sized.
+    reasons
+        Why: what each method was found to need, one line each.
     """
 
     method: str
     phases: tuple[Phase, ...]
+    details: dict[str, Any] = field(default_factory=dict)
+    reasons: tuple[str, ...] = ()
 
     @property
     def tasks(self) -> int:
@@ -76,7 +87,8 @@ class Plan:
     def __str__(self) -> str:
         total = Phase("total", self.tasks, self.bytes_read, self.peak_memory, self.seconds)
         lines = [
-            f"method: {self.method}",
+            f"method: {described(self.method, self.details)}",
+            *(f"  {reason}" for reason in self.reasons),
             f"{'phase':<24}{'tasks':>8}{'read':>14}{'memory/thread':>16}{'core time':>14}",
         ]
         lines += [

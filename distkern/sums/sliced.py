@@ -3,32 +3,105 @@
 After J. Hertrich's slicing of radial kernels, with quasi-Monte Carlo directions (arXiv 2410.01316).
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from distkern.config import memory_budget
-from distkern.data import Output
-from distkern.engine import Phase
-from distkern.sums.directions import DESIGNS, Design, default_design, make_directions
-from distkern.sums.lines import NUFFT_TOLERANCE, choose_line
-from distkern.sums.problem import Method, Problem, Report
-from distkern.sums.sketching import Estimate, estimate, plan_sketch
-from distkern.sums.slices import NufftSlices, Slices, SplineSlices, slicing_work
-from distkern.sums.survey import Survey, plan_survey, survey
+from distkern.kernels import Epanechnikov, Radial, Riesz
+from distkern.sums.approximate import Approximate, check_count, unbounded_terms
+from distkern.sums.directions import DESIGNS, Design, default_design, design_seconds, make_directions
+from distkern.sums.lines import NUFFT_TOLERANCE, Line, choose_line
+from distkern.sums.problem import Problem, UnreachableError
+from distkern.sums.sizing.ladder import Cost, Ladder, rungs
+from distkern.sums.sketching import most_sketch_bytes
+from distkern.sums.slices import NufftSlices, Slices, SplineSlices, slicing_work, slope_seconds
+from distkern.sums.survey import Survey
 
-DEFAULT_RTOL = 1e-3
-# The probes' estimate must be this far under `rtol`, since it is itself a sample.
-_MARGIN = 0.7
-_FIRST_DIRECTIONS, _MOST_DIRECTIONS = 64, 2**15
-_MOST_CELLS = 2**16
-# The grids of all directions take at most this share of the budget, since several copies meet in a merge.
-_SKETCH_SHARE = 1 / 10
+_MOST_DIRECTIONS, _MOST_CELLS = 2**15, 2**16
+# Grids may be so fine that this many passes are needed, if there are very many directions.
+_ROOMY_CELLS = 1024
+# The grid's share of the error allowed. A derivative loses a digit more.
+_GRID_SHARE, _GRADIENT_SHARE = 1 / 20, 1 / 20
+# A design is optimised once on each machine, so a call is charged this share of that.
+_DESIGN_SHARE = 0.05
+
+
+def check_sliceable(problem: Problem) -> None:
+    """Refuses the kernels for which that does not depend on the points."""
+    if isinstance(getattr(problem.kernel, "base", problem.kernel), Riesz | Epanechnikov):
+        problem.kernel.sliced(problem.dimension, 1.0)
+
+
+def make_slices(problem: Problem, found: Survey, count: int, design: Design, tolerance: float) -> Slices:
+    kernel, dimension = problem.kernel, problem.dimension
+    directions = make_directions(count, dimension, design, problem.rng("directions"))
+    tolerance = max(tolerance * (_GRADIENT_SHARE if problem.gradient else 1), 1e-14)
+    cell_bytes = 48 if tolerance < NUFFT_TOLERANCE else 8
+    room = most_sketch_bytes() // cell_bytes
+    cells = max(64, min(max(room // len(directions), min(_ROOMY_CELLS, room // 8)), _MOST_CELLS))
+    with np.errstate(all="ignore"):
+        most = 1 << (cells.bit_length() - 1)
+        line = choose_line(kernel, dimension, found, tolerance, len(directions), most, problem.gradient)
+        at_zero = float(kernel.profile(np.zeros(1))[0])
+    design = default_design(dimension) if design == "auto" else design
+    return (SplineSlices if line.order else NufftSlices)(
+        directions, len(directions), design, found.centre, problem.inverse_lengths, line, tolerance, at_zero
+    )
+
+
+@dataclass(eq=False)
+class SlicedLadder(Ladder):
+    """Over the number of directions. One dimension has one, so there the size refines the grid."""
+
+    design: Design = "auto"
+    grid_rtol: float | None = None
+    line: Line | None = None  # the last one built
+
+    name = "sliced"
+
+    @property
+    def sizes(self) -> list[int]:
+        dimension = self.problem.dimension
+        if dimension == 1:
+            return [1, 4, 16, 64, 256]
+        design = default_design(dimension) if self.design == "auto" else self.design
+        # Whole orthogonal blocks are much better than parts of one.
+        first = dimension * -(-32 // dimension) if design == "orthogonal" else 8 if dimension == 2 else 40
+        return rungs(first, _MOST_DIRECTIONS)
+
+    @property
+    def rate(self) -> float:
+        dimension, smooth = self.problem.dimension, self.problem.kernel.roughness > 2
+        return (1.0, 8.0 if smooth else 2.5, 4.0 if smooth else 1.5)[min(dimension, 3) - 1] if dimension <= 4 else 1.0
+
+    @property
+    def accelerates(self) -> bool:
+        return self.problem.dimension <= 4
+
+    def _tolerance(self, size: int) -> float:
+        return self.grid_rtol or self.precision * _GRID_SHARE / (size if self.problem.dimension == 1 else 1)
+
+    def cost(self, size: int) -> Cost:
+        problem, nufft = self.problem, self._tolerance(size) < NUFFT_TOLERANCE
+        count, cells = 1 if problem.dimension == 1 else size, self.line.cells if self.line else 128
+        # Large grids fall out of the caches.
+        source = (
+            slicing_work(count, problem.dimension, problem.columns, cells, nufft).seconds * (1 + cells / 4096) ** 0.5
+        )
+        fitted = isinstance(getattr(problem.kernel, "base", problem.kernel), Radial)
+        setup = 2e-3 + 3e-6 * cells + 0.05 * fitted + 4e-11 * count * problem.dimension * min(count, problem.dimension)
+        setup += _DESIGN_SHARE * design_seconds(count, problem.dimension, self.design)
+        target = slope_seconds(count, problem.dimension) if problem.gradient else source
+        return Cost(setup, count * (3e-8 * cells + 2e-5 * nufft), source, target)
+
+    def build(self, size: int) -> Slices:
+        slices = make_slices(self.problem, self.survey, size, self.design, self._tolerance(size))
+        self.line = slices.line
+        return slices
 
 
 @dataclass(frozen=True)
-class Sliced(Method):
+class Sliced(Approximate):
     """Averages one-dimensional sums over directions.
 
     Parameters
@@ -50,80 +123,28 @@ class Sliced(Method):
     name = "sliced"
 
     def __post_init__(self) -> None:
-        if self.directions is not None and not (isinstance(self.directions, int | np.integer) and self.directions > 0):
-            raise ValueError(f"directions must be a positive whole number; got {self.directions!r}.")
+        check_count("directions", self.directions)
         if self.design not in DESIGNS:
             raise ValueError(f"design must be one of {', '.join(DESIGNS)}; got {self.design!r}.")
         if self.grid_rtol is not None and not 0 < self.grid_rtol < 1:
             raise ValueError(f"grid_rtol must lie between 0 and 1; got {self.grid_rtol!r}.")
 
-    def _grid_tolerance(self, problem: Problem) -> float:
-        if self.grid_rtol is not None:
-            return self.grid_rtol
-        if self.directions is None:
-            return max(_rtol(problem) / 20, 1e-14)
-        return 1e-6 if problem.dimension <= 4 else 5e-5
+    @property
+    def sized(self) -> bool:
+        return self.directions is not None
 
-    def _most_cells(self, problem: Problem, count: int) -> int:
-        nufft = self._grid_tolerance(problem) < NUFFT_TOLERANCE
-        cell_bytes = slicing_work(count, 0, problem.columns, 1, nufft).fixed_bytes
-        cells = int(_SKETCH_SHARE * memory_budget() / cell_bytes)
-        if cells < 64:
-            raise MemoryError(
-                f"{count} directions for {problem.columns} weight columns need distkern.memory of at least "
-                f'{64 * cell_bytes / _SKETCH_SHARE / 1e6:.0f} MB. Raise it, or use fewer, or method="exact".'
+    def check(self, problem: Problem) -> None:
+        check_sliceable(problem)
+        make_directions(1, problem.dimension, self.design, np.random.default_rng(0))
+        if not self.sized and unbounded_terms(problem):
+            raise UnreachableError(
+                f"Slicing cannot be verified for {problem.kernel} here, since a few close pairs may outweigh the rest. "
+                'Use method="auto" or method="exact".'
             )
-        return min(1 << (cells.bit_length() - 1), _MOST_CELLS)
 
-    def _slices(self, problem: Problem, found: Survey, count: int) -> Slices:
-        kernel, dimension, tolerance = problem.kernel, problem.dimension, self._grid_tolerance(problem)
-        directions = make_directions(count, dimension, self.design, problem.rng("directions"))
-        with np.errstate(all="ignore"):
-            line = choose_line(
-                kernel, dimension, found, tolerance, len(directions), self._most_cells(problem, len(directions))
-            )
-            at_zero = float(kernel.profile(np.zeros(1))[0])
-        inverse = 1 / np.broadcast_to(kernel.lengths, dimension)
-        return (SplineSlices if line.order else NufftSlices)(
-            directions, found.centre, inverse, line, tolerance, at_zero
-        )
+    def ladders(self, problem: Problem, found: Survey, precision: float) -> list[Ladder]:
+        return [SlicedLadder(problem, found, precision, self.design, self.grid_rtol)]
 
-    def estimate(self, problem: Problem) -> Estimate:
-        """Sketches the sources, with more directions until `rtol` is met if their number was left open."""
-        found = survey(problem)
-        count, goal = self.directions or _FIRST_DIRECTIONS, _MARGIN * _rtol(problem)
-        while True:
-            result = estimate(problem, found, self._slices(problem, found, count))
-            if self.directions is not None or result.error <= goal:
-                return result
-            # Good designs converge at least like 1/P in a few dimensions, and nearer to 1/√P in many.
-            needed = count * (result.error / goal) ** (0.5 if problem.dimension <= 4 else 1.3) if goal else math.inf
-            if needed > _MOST_DIRECTIONS or problem.dimension == 1:
-                raise ValueError(
-                    f"Slicing cannot reach rtol={_rtol(problem):g} here: its error is {result.error:.2g} with {count} "
-                    'directions. Use method="exact", or a larger rtol.'
-                )
-            count = 2 ** math.ceil(math.log2(needed))
-
-    def phases(self, problem: Problem, writes: bool) -> list[Phase]:
-        count = 1 if problem.dimension == 1 else self.directions or 512
-        nufft = self._grid_tolerance(problem) < NUFFT_TOLERANCE
-        work = slicing_work(count, problem.dimension, problem.columns, self._most_cells(problem, count), nufft)
-        return [*plan_survey(problem), *plan_sketch(problem, work)]
-
-    def run(self, problem: Problem, output: Output) -> Report:
-        result = self.estimate(problem)
-        result.write(problem, output)
-        slices = result.sketch
-        assert isinstance(slices, Slices)
-        details = {
-            "directions": len(slices.directions),
-            "design": default_design(problem.dimension) if self.design == "auto" else self.design,
-            "grid": {0: "finufft", 2: "linear", 4: "cubic"}[slices.line.order],
-            "cells": slices.line.cells,
-        }
-        return Report(self.name, result.error, details)
-
-
-def _rtol(problem: Problem) -> float:
-    return DEFAULT_RTOL if problem.rtol is None else problem.rtol
+    def sketch(self, problem: Problem, found: Survey) -> Slices:
+        tolerance = self.grid_rtol or (1e-6 if problem.dimension <= 4 else 5e-5)
+        return make_slices(problem, found, self.directions or 1, self.design, tolerance)

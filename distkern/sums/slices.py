@@ -1,14 +1,15 @@
 """The two sketches of a sliced sum: spline grids for ordinary accuracy, and FINUFFT's modes for high accuracy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import fft
 
 from distkern.arrays import Array, to_host
 from distkern.devices import SliceGrids, current_device
+from distkern.devices.base import SPLINE_BASES
 from distkern.engine import Work
 from distkern.sums.lines import Line
 from distkern.sums.sketching import Sketch
@@ -17,14 +18,21 @@ from distkern.sums.sketching import Sketch
 _SINGLE_CELLS, _SINGLE_TOLERANCE = 8192, 1e-6
 # Entries transformed at a time, which bounds the padded copies.
 _FFT_BATCH = 2**18
+# Projections differentiated at a time, which stay in a CPU's cache.
+_SLOPE_BATCH = 2**16
 
 
 def slicing_work(directions: int, dimension: int, columns: int, cells: int, nufft: bool) -> Work:
     per_direction = 0.02 * dimension + 14 * columns if nufft else 0.01 * dimension + 0.5 * columns
     state = directions * columns * cells * (48 if nufft else 8)
     return Work(
-        "sliced", 1e-9 * directions * per_direction, 24 * dimension + 64 * columns, state + 8 * directions * dimension
+        "sliced", 1e-9 * directions * per_direction, 24 * dimension + 24 * columns, state + 8 * directions * dimension
     )
+
+
+def slope_seconds(directions: int, dimension: int) -> float:
+    """The cost of the gradient at one target."""
+    return 1e-9 * directions * (0.03 * dimension + 5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,15 +40,38 @@ class Slices(Sketch):
     """(1/P) Σ_p Σ_n w_n f(ξ_p·(x_n - y)), with the points centred and divided by the kernel's scale."""
 
     directions: Array
+    total: int  # P, of which these directions may be a part
+    design: str
     centre: Array
     inverse_lengths: Array
     line: Line
     tolerance: float
     at_zero: float  # the kernel's value for coincident points
 
+    method = "sliced"
+
+    @property
+    def details(self) -> dict[str, Any]:
+        grid = {0: "finufft", 2: "linear", 4: "cubic"}[self.line.order]
+        return {"directions": self.total, "design": self.design, "grid": grid, "cells": self.line.cells}
+
+    @property
+    def column_bytes(self) -> int:
+        return len(self.directions) * (8 * self.line.cells if self.line.order else 16 * self.line.length)
+
     def work(self, columns: int) -> Work:
         count, dimension = self.directions.shape
         return slicing_work(count, dimension, columns, self.line.cells, nufft=not self.line.order)
+
+    def gradient_work(self) -> Work:
+        work = self.work(1)
+        seconds = max(work.seconds, slope_seconds(*self.directions.shape))
+        return replace(work, seconds=seconds, fixed_bytes=work.fixed_bytes + 10 * _SLOPE_BATCH)
+
+    def parts(self, most_bytes: int) -> list[Self]:
+        count = -(-(self.column_bytes + self.directions.nbytes) // most_bytes)
+        groups = np.array_split(self.directions, min(count, len(self.directions)))
+        return [self] if count == 1 else [replace(self, directions=group) for group in groups]
 
     @property
     def self_error(self) -> float:
@@ -64,9 +95,7 @@ class SplineSlices(Slices):
     def finish(self, total: Array) -> Array:
         cells, length, order = self.line.cells, self.line.length, self.line.order
         # Spreading and interpolating each smooth by one B-spline, which this undoes.
-        multiplier = (
-            self.line.coefficients * length / len(self.directions) / np.sinc(fft.rfftfreq(length)) ** (2 * order)
-        )
+        multiplier = self.line.coefficients * length / self.total / np.sinc(fft.rfftfreq(length)) ** (2 * order)
         multiplier[-1] = 0
         grids = total.reshape(-1, cells)
         table = np.empty_like(grids)
@@ -80,6 +109,35 @@ class SplineSlices(Slices):
 
     def evaluate(self, table: Array, points: Array) -> Array:
         return current_device().gather(self._grids, points, table)
+
+    def gradient(self, table: Array, points: Array) -> Array:
+        """Σ_p ξ_p g_p'(ξ_p·y) for the splines g_p, by two matrix products and a look-up between them."""
+        xp, grids = current_device().xp, self._grids
+        cells, order, dtype = grids.cells, grids.order, grids.directions.dtype
+        derivatives = xp.asarray(SPLINE_BASES[order][:, 1:] * np.arange(1, order))
+        placed = ((xp.asarray(points) - xp.asarray(grids.centre)) * xp.asarray(grids.factors)).astype(dtype)
+        total = xp.zeros(points.shape)
+        batch = _SLOPE_BATCH if xp is np else 64 * _SLOPE_BATCH
+        group = max(1, min(batch // cells, max(32, points.shape[1])))
+        for first in range(0, len(grids.directions), group):
+            directions = xp.asarray(grids.directions[first : first + group])
+            splines = xp.asarray(table[0, first : first + group])
+            nodes = xp.stack([xp.roll(splines, -node, axis=1).ravel() for node in range(order)])
+            pieces = (derivatives.T @ nodes).astype(dtype)
+            offsets = cells * xp.arange(len(directions))
+            for start in range(0, len(points), batch // group):
+                rows = slice(start, start + batch // group)
+                positions = placed[rows] @ directions.T
+                cell = xp.floor(positions)
+                positions -= cell
+                at = (cell.astype(np.intp) & (cells - 1)) + offsets
+                slopes = pieces[-1].take(at)
+                for piece in pieces[-2::-1]:
+                    slopes *= positions
+                    slopes += piece.take(at)
+                total[rows] += slopes @ directions
+        gradients: Array = total * xp.asarray(grids.factors)
+        return gradients
 
 
 class NufftSlices(Slices):
@@ -100,12 +158,20 @@ class NufftSlices(Slices):
 
     def of(self, points: Array, weights: Array) -> Array:
         strengths = np.ascontiguousarray(to_host(weights).T, np.complex128)
-        return np.stack([plan.execute(strengths) for plan in self._transforms(1, points, len(strengths))])
+        return np.stack([plan.execute(strengths) for plan in self._transforms(1, points, len(strengths))], axis=1)
 
     def finish(self, total: Array) -> Array:
         half = self.line.coefficients[:-1]
-        return np.asarray(total * (np.concatenate([half[:0:-1], half]) / len(self.directions)))
+        return np.asarray(total * (np.concatenate([half[:0:-1], half]) / self.total))
 
     def evaluate(self, table: Array, points: Array) -> Array:
-        plans = self._transforms(2, points, table.shape[1])
-        return np.transpose(sum(plan.execute(modes).real for plan, modes in zip(plans, table, strict=True)))
+        plans = enumerate(self._transforms(2, points, len(table)))
+        return np.transpose(sum(plan.execute(np.ascontiguousarray(table[:, at])).real for at, plan in plans))
+
+    def gradient(self, table: Array, points: Array) -> Array:
+        half = self.line.length // 2
+        differentiate = 2j * np.pi * np.arange(1 - half, half) / (self.line.step * self.line.length)
+        total = np.zeros(points.shape)
+        for plan, modes, direction in zip(self._transforms(2, points, 1), table[0], self.directions, strict=True):
+            total += np.outer(plan.execute(modes * -differentiate).real, direction)
+        return np.asarray(total * self.inverse_lengths)

@@ -1,53 +1,75 @@
 """One pass that an approximate sum makes first: where the bulk of the points lies, which lie far out, and the probes.
 
-A grid over the range of all points would spend its cells on one outlier. So the few points outside the bulk are set
-aside and summed exactly, whether they are sources or targets.
+A grid over the range of all points would spend its cells on one outlier. So the few points outside the bulk, and the
+few sources that outweigh the rest, are set aside and summed exactly.
+
+Errors gather at rare targets, which a uniform sample misses. So probes are also drawn by rank of two scores, distance
+from the centre and isolation, and each stands for one over its chance of being drawn.
 """
 
-from dataclasses import dataclass
-from functools import partial
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from distkern.arrays import Array, module_of, to_host
+from distkern.config import memory_budget
 from distkern.data import Points
+from distkern.devices import SINGLE_TOLERANCE, current_device
+from distkern.devices.frames import bounds
 from distkern.engine import Block, Phase, Work, fold, plan_rows, sample_indices, take
-from distkern.sums.problem import Problem, weighted
+from distkern.kernels import Riesz
+from distkern.sums.problem import Problem, UnreachableError, weighted
+from distkern.sums.strata import chances, leaders
 
-# At most so many sources, and so many targets, are set aside. Each costs one exact pass over the other side.
+# At most so many sources, and so many targets, are far. Each costs one exact pass over the other side.
 _MOST_FAR = 256
 # A point is far if it lies this many times further from the centre than the furthest of the rest.
 _FAR_RATIO = 1.5
-# Probes: targets from all over, and the outermost ones, whose errors are often the largest.
-_SPREAD_PROBES, _OUTER_PROBES = 160, 32
+# A source is heavy if it has this share of the squared weights, and this many times the mean share.
+_HEAVY_SHARE, _HEAVY_RATIO = 1 / 256, 64
+# Probes from all over, and for each score and level. PROBES is about their total.
+_SPREAD_PROBES, _LEVEL_PROBES, PROBES = 128, 12, 256
+# Levels go on until they see about so many rows, of which their probes are then the outer tenth.
+_LAST_LEVEL_ROWS = 100
+# Outlying candidates for landmarks, for each score and level.
+_LEVEL_LANDMARKS = 32
+# Isolation is the distance to the nearest of so many sources, with the columns brought to like spreads.
+_ANCHORS, _MOST_STRETCH = 32, 30
 # The centre comes from this many runs of this many rows, which touch few chunks of a large store.
 _CENTRE_RUNS = 16
+# The pilot's sample and the candidates for landmarks each take at most this share of the budget.
+_SAMPLE_SHARE = 1 / 16
+# Entries scored at a time on a CPU, which stay in its cache.
+_SCORE_BATCH = 2**17
+# Bounds for each column serve the Fourier sum alone.
+_BOXED_DIMENSIONS = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Some rows with their row numbers, weights, and distances from the centre in units of the kernel's scale."""
+    """Some rows with their row numbers, weights, distances from the centre in units of the scale, and isolation."""
 
     indices: Array
     points: Array
     weights: Array
     radii: Array
+    isolation: Array
 
     def __len__(self) -> int:
         return len(self.indices)
 
-    def __getitem__(self, which: Array | slice) -> "Rows":
-        return Rows(self.indices[which], self.points[which], self.weights[which], self.radii[which])
+    def __getitem__(self, which: Array) -> "Rows":
+        return Rows(*(to_host(array[module_of(array).asarray(which)]) for array in vars(self).values()))
 
     def __add__(self, other: "Rows") -> "Rows":
         return Rows(*(np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True)))
 
-    def outermost(self, count: int) -> "Rows":
-        """From the outside in; ties go to the lower row number, so that chunking does not matter."""
-        return self[np.lexsort((self.indices, -self.radii))[:count]]
+    def among(self, indices: Array) -> Array:
+        return np.isin(self.indices, indices)
 
-    def in_order(self) -> "Rows":
-        return self[np.argsort(self.indices)]
+    def distinct(self) -> "Rows":
+        return self[np.unique(self.indices, return_index=True)[1]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,40 +78,122 @@ class Survey:
 
     centre: Array
     radius: float  # of the ball that holds every point that is not far
+    box: Array  # (2, d): the least and greatest coordinates of those points, in data units; up to 3 dimensions
     spacing: float  # a typical distance between two sources
+    signed: bool  # whether a column of the weights has both signs
     far_sources: Rows
     far_targets: Rows
     probes: Rows  # targets that are not far
     multiplicities: Array  # how many targets each probe stands for
+    sample: Rows  # sources that are not far, from all over
+    pool: Array  # points that are not far, in the order in which they become landmarks
 
 
-def _radii(points: Array, centre: Array, inverse: Array) -> Array:
-    xp = module_of(points)
+@dataclass(frozen=True, eq=False)
+class _Scanned:
+    notable: Rows  # those that lead some score
+    drawn: Rows  # those asked for by number
+    box: Array  # of the rows that are not notable
+    weight_range: Array
+    squared_weight: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Scan:
+    """A fold over one side's rows."""
+
+    centre: Array
+    factors: Array  # bring the typical distance from the centre to 1, well inside the range of float32
+    unit: float  # that distance, in units of the scale
+    stretch: Array
+    anchors: Array
+    salts: tuple[int, ...] = ()  # for the probes and for the landmarks; none if these rows are not targets
+    levels: int = 0
+    wanted: Array | None = None
+
+    def _scores(self, points: Array) -> tuple[Array, Array]:
+        device = current_device()
+        xp, dtype = device.xp, points.dtype
+        centre, factors, stretch = (xp.asarray(array, dtype) for array in (self.centre, self.factors, self.stretch))
+        radii, isolation = np.empty(len(points)), np.zeros(len(points))
+        step = max(256, _SCORE_BATCH // (points.shape[1] + 8)) if xp is np else len(points)
+        for rows in (slice(start, start + step) for start in range(0, len(points), step)):
+            with np.errstate(over="ignore"):
+                scaled = xp.asarray(points[rows]) - centre
+                scaled *= factors
+                radii[rows] = to_host(xp.einsum("ij,ij->i", scaled, scaled))
+                if self.salts:
+                    scaled *= stretch
+                    scaled = xp.clip(scaled, -1e12, 1e12, out=scaled).astype(np.float32, copy=False)
+                    isolation[rows] = -to_host(device.matrix(Riesz(2), self.anchors, scaled, SINGLE_TOLERANCE).max(0))
+        return np.sqrt(radii) * self.unit, isolation
+
+    def ranked(self, rows: Rows, stream: int) -> list[tuple[Array, Array]]:
+        """Each score, and its leaders."""
+        size = (_LEVEL_PROBES + 1, _LEVEL_LANDMARKS)[stream]
+        salt = self.salts[stream]
+        return [(s, leaders(s, rows.indices, salt, self.levels, size)) for s in (rows.radii, rows.isolation)]
+
+    def _sifted(self, rows: Rows, drawn: Rows, box: Array, weight_range: Array, squared_weight: float) -> _Scanned:
+        kept = [_highest(rows.radii, _MOST_FAR + 1)]
+        if (weight_range[0] < weight_range[1]).any():
+            kept.append(_highest(_heaviness(rows.weights), round(1 / _HEAVY_SHARE)))
+        kept += [places.ravel() for stream in range(len(self.salts)) for _, places in self.ranked(rows, stream)]
+        at = np.setdiff1d(np.concatenate(kept), -1)
+        if len(self.centre) <= _BOXED_DIMENSIONS and len(at) < len(rows):
+            rest = to_host(rows.points).copy()
+            rest[at] = self.centre
+            box = _joined(box, np.array(bounds(rest)))
+        return _Scanned(rows[at], drawn, box, weight_range, squared_weight)
+
+    def step(self, block: Block) -> _Scanned:
+        points, weights = weighted(block)
+        weights = to_host(weights)
+        rows = Rows(np.arange(block.start, block.stop), points, weights, *self._scores(points))
+        drawn = rows[block.locate(np.asarray(self.wanted))[1]]
+        box = np.array([self.centre, self.centre])
+        return self._sifted(rows, drawn, box, np.array(bounds(weights)), float(_heaviness(weights).sum()))
+
+    def merge(self, left: _Scanned, right: _Scanned) -> _Scanned:
+        return self._sifted(
+            left.notable + right.notable,
+            left.drawn + right.drawn,
+            _joined(left.box, right.box),
+            _joined(left.weight_range, right.weight_range),
+            left.squared_weight + right.squared_weight,
+        )
+
+
+def _joined(*ranges: Array) -> Array:
+    together = np.concatenate(ranges)
+    return np.array([together.min(axis=0), together.max(axis=0)])
+
+
+def _heaviness(weights: Array) -> Array:
     with np.errstate(over="ignore"):
-        scaled = points - xp.asarray(centre)
-        scaled *= xp.asarray(inverse)
-        return np.sqrt(to_host(xp.einsum("ij,ij->i", scaled, scaled)))
+        return np.asarray(np.einsum("ij,ij->i", weights, weights, dtype=np.float64))
 
 
-def _scan_block(centre: Array, inverse: Array, wanted: Array, block: Block) -> tuple[Rows, Rows]:
-    points, weights = weighted(block)
-    radii = _radii(points, centre, inverse)
-
-    def rows(at: Array) -> Rows:
-        return Rows(block.start + at, to_host(points[at]), to_host(weights[at]), radii[at])
-
-    rank = max(0, len(radii) - _MOST_FAR - 1)
-    outer = np.flatnonzero(radii >= np.partition(radii, rank)[rank])
-    return rows(outer[np.argsort(-radii[outer], kind="stable")[: _MOST_FAR + 1]]), rows(block.locate(wanted)[1])
+def _highest(scores: Array, count: int) -> Array:
+    """Positions from the highest score down; ties go to the earlier row, so that chunking does not matter."""
+    rank = max(0, len(scores) - count)
+    high = np.flatnonzero(scores >= np.partition(scores, rank)[rank])
+    return high[np.argsort(-scores[high], kind="stable")[:count]]
 
 
-def _merge_scans(left: tuple[Rows, Rows], right: tuple[Rows, Rows]) -> tuple[Rows, Rows]:
-    return (left[0] + right[0]).outermost(_MOST_FAR + 1), left[1] + right[1]
+def _kept_row_bytes(problem: Problem) -> int:
+    return problem.sources.row_bytes + 8 * problem.columns + 24
 
 
-def _work(problem: Problem) -> Work:
-    kept = (_MOST_FAR + _SPREAD_PROBES) * 8 * (problem.dimension + problem.columns)
-    return Work("survey", (2 * problem.dimension + 10) * 1e-9, row_bytes=32, fixed_bytes=kept)
+def most_drawn(problem: Problem) -> int:
+    """How many rows the sample, or the pool, may have."""
+    return max(64, int(_SAMPLE_SHARE * memory_budget() / _kept_row_bytes(problem)))
+
+
+def survey_work(problem: Problem, drawn: int = 0) -> Work:
+    # Drawn rows are spread over the partial results, not repeated in each.
+    kept = (4 * _MOST_FAR + drawn // 3) * _kept_row_bytes(problem) + 6 * _SCORE_BATCH
+    return Work("survey", (1.5 * problem.dimension + 20) * 1e-9, 80 + 8 * problem.columns, kept)
 
 
 def _central_rows(points: Points, rng: np.random.Generator) -> Array:
@@ -97,38 +201,96 @@ def _central_rows(points: Points, rng: np.random.Generator) -> Array:
     return take(points, np.unique(np.add.outer(starts, np.arange(_CENTRE_RUNS)) % len(points)))
 
 
-def survey(problem: Problem) -> Survey:
-    inverse = 1 / np.broadcast_to(problem.kernel.lengths, problem.dimension)
+def _start(problem: Problem) -> tuple[_Scan, float]:
+    """The scan for rows that are not targets, and the median distance from its centre."""
     central = _central_rows(problem.sources, problem.rng("centre"))
-    centre = np.median(central, axis=0).astype(np.float64)
-    count = len(problem.targets)
-    step = partial(_scan_block, centre, inverse, sample_indices(count, _SPREAD_PROBES, problem.rng("probes")))
-    sources, spread = fold(step, [problem.sources, problem.weights], _work(problem), _merge_scans)
-    targets = sources
-    if not problem.symmetric:
-        targets, spread = fold(step, [problem.targets, None], _work(problem), _merge_scans)
+    centre = np.sort(central, axis=0)[len(central) // 2].astype(np.float64)
+    scaled = (central - centre) * problem.inverse_lengths
+    typical = float(np.median(np.hypot.reduce(np.abs(scaled), axis=1)))
+    unit = typical or float(np.abs(scaled).max()) or 1.0
+    spreads = np.median(np.abs(scaled), axis=0) / unit
+    stretch = 1 / np.maximum(spreads, (spreads.max() or 1.0) / _MOST_STRETCH)
+    anchors = scaled[sample_indices(len(central), _ANCHORS, problem.rng("anchors"))] * (stretch / unit)
+    anchors = np.clip(anchors, -1e12, 1e12).astype(np.float32)
+    return _Scan(centre, problem.inverse_lengths / unit, unit, stretch, anchors), typical
 
-    inner_source = sources.radii[min(_MOST_FAR, len(problem.sources) // 4)]
-    inner_target = targets.radii[_MOST_FAR] if count > _MOST_FAR else 0.0
-    radii = np.concatenate([sources.radii, targets.radii])
-    radius = float(radii[radii <= _FAR_RATIO * max(inner_source, inner_target)].max())
-    far_targets = targets[targets.radii > radius]
-    outer = targets[len(far_targets) : len(far_targets) + _OUTER_PROBES]
-    spread = spread[(spread.radii <= radius) & ~np.isin(spread.indices, outer.indices)]
-    probes = (outer + spread).in_order()
-    share = (count - len(far_targets) - len(outer)) / max(1, len(spread))
-    spacing = min(np.sqrt(2) * float(np.median(_radii(central, centre, inverse))), 2 * radius)
+
+def _probes(scan: _Scan, targets: _Scanned, spread: Array, count: int, radius: float) -> tuple[Rows, Array]:
+    """The probes, far targets among them, and the chance that each had to be drawn."""
+    rows = (targets.notable + targets.drawn[targets.drawn.among(spread)]).distinct()
+    drawn, by_rank = rows.among(spread), np.zeros(len(rows))
+    for scores, places in scan.ranked(rows, 0):
+        drawn[np.setdiff1d(places[:, :-1], -1)] = True
+        by_rank = np.maximum(by_rank, chances(scores, places))
+    certain = _highest(rows.radii, min(_MOST_FAR, int((rows.radii > radius).sum()) + _LEVEL_PROBES))
+    drawn[certain], by_rank[certain] = True, 1.0
+    return rows[drawn], 1 - (1 - by_rank[drawn]) * (1 - len(spread) / count)
+
+
+def _pool(scan: _Scan, targets: _Scanned, typical: list[Rows], radius: float, rng: np.random.Generator) -> Array:
+    """Typical points in a random order, with an outlying target in every fourth place while those last."""
+    places = np.concatenate([places.ravel() for _, places in scan.ranked(targets.notable, 1)])
+    groups = [np.concatenate([rows.points[rows.radii <= radius] for rows in typical])]
+    outlying = targets.notable[np.setdiff1d(places, -1)]
+    groups.append(outlying.points[outlying.radii <= radius])
+    turns = np.concatenate([rng.permutation(len(group)) * pace for group, pace in zip(groups, (1, 3), strict=True)])
+    return np.asarray(np.concatenate(groups)[np.argsort(turns, kind="stable")])
+
+
+def survey(problem: Problem, sample_size: int = 0, pool_size: int = 0) -> Survey:
+    """With a `sample_size`, for a pilot, the most outlying targets are set aside too, since they are probed anyway."""
+    scan, typical = _start(problem)
+    source_count, count = len(problem.sources), len(problem.targets)
+    spread = sample_indices(count, _SPREAD_PROBES, problem.rng("probes"))
+    sampled = sample_indices(source_count, sample_size, problem.rng("sample")) if sample_size else spread[:0]
+    # Landmarks at all of either side would be exact, so a small side gives all that it has.
+    shares = min(source_count, pool_size), 0 if problem.symmetric else min(count, pool_size)
+    pooled = [
+        sample_indices(rows, share, problem.rng("pool")) if share else spread[:0]
+        for rows, share in zip(
+            (source_count, count), shares if min(shares) < pool_size else (pool_size // 2,) * 2, strict=True
+        )
+    ]
+    work = survey_work(problem, sample_size + pool_size)
+    levels = 1 + max(0, int(math.log(count / _LAST_LEVEL_ROWS, 4)))
+    salts = tuple(map(int, problem.rng("strata").integers(2**62, size=2 if pool_size else 1)))
+    of_sources = replace(scan, wanted=np.union1d(sampled, pooled[0]))
+    wanted = np.union1d(spread, np.asarray(of_sources.wanted) if problem.symmetric else pooled[1])
+    scan = replace(scan, salts=salts, levels=levels, wanted=wanted)
+    inputs = [problem.sources, problem.weights]
+    targets = fold(scan.step, inputs if problem.symmetric else [problem.targets, None], work, scan.merge)
+    sources = targets if problem.symmetric else fold(of_sources.step, inputs, work, of_sources.merge)
+
+    outer_sources, outer_targets = (np.sort(side.notable.radii)[::-1] for side in (sources, targets))
+    inner = max(outer_sources[min(_MOST_FAR, source_count // 4)], outer_targets[_MOST_FAR] if count > _MOST_FAR else 0)
+    radii = np.concatenate([outer_sources, outer_targets])
+    radius = float(radii[radii <= _FAR_RATIO * inner].max())
+    if not math.isfinite(radius):
+        raise UnreachableError('The points range too widely for an approximate sum. Use method="exact".')
+
+    heaviness = _heaviness(sources.notable.weights)
+    heavy = heaviness > sources.squared_weight * max(_HEAVY_SHARE, _HEAVY_RATIO / source_count)
+    far_sources = sources.notable[(sources.notable.radii > radius) | heavy]
+    probes, chance = _probes(scan, targets, spread, count, radius)
+    aside = (probes.radii > radius) | ((chance == 1) & (sample_size > 0) & (count > 4 * PROBES))
+    inside = [side.notable.points[side.notable.radii <= radius] for side in (sources, targets)]
+    candidates = [side.drawn[side.drawn.among(at)] for side, at in zip((sources, targets), pooled, strict=True)]
     return Survey(
-        centre,
+        scan.centre,
         radius or 1.0,
-        spacing or radius or 1.0,
-        sources[sources.radii > radius].in_order(),
-        far_targets.in_order(),
-        probes,
-        np.where(np.isin(probes.indices, outer.indices), 1.0, share),
+        _joined(sources.box, targets.box, *inside),
+        min(math.sqrt(2) * typical, 2 * radius) or radius or 1.0,
+        bool(((sources.weight_range[0] < 0) & (sources.weight_range[1] > 0)).any()),
+        far_sources,
+        probes[aside],
+        probes[~aside],
+        1 / chance[~aside],
+        sources.drawn[sources.drawn.among(sampled) & ~sources.drawn.among(far_sources.indices)],
+        _pool(scan, targets, candidates, radius, problem.rng("order")) if pool_size else probes.points[:0],
     )
 
 
-def plan_survey(problem: Problem) -> list[Phase]:
-    phases = [plan_rows([problem.sources, problem.weights], _work(problem))]
-    return phases if problem.symmetric else [*phases, plan_rows([problem.targets], _work(problem))]
+def plan_survey(problem: Problem, drawn: int = 0) -> list[Phase]:
+    work = survey_work(problem, drawn)
+    phases = [plan_rows([problem.sources, problem.weights], work)]
+    return phases if problem.symmetric else [*phases, plan_rows([problem.targets], work)]

@@ -1,0 +1,43 @@
+"""Samples rows by the rank of a score, in one pass: all of the top few, a quarter of the next, a sixteenth, and so on.
+
+Level ℓ sees one row in 4^ℓ, chosen by a hash of its number, and keeps its highest scores. The leaders of a union are
+among those of its parts, so blocks merge in any grouping to the same sample.
+"""
+
+import numpy as np
+
+from distkern.arrays import Array
+from distkern.compiling import jit
+
+
+@jit
+def leaders(scores: Array, indices: Array, salt: int, levels: int, size: int) -> Array:
+    """The positions (levels, size) of each level's highest scores, best first, or -1. Ties go to the earlier row."""
+    places = np.full((levels, size), -1)
+    best = np.full((levels, size), -np.inf)
+    for row in range(len(scores)):
+        # The SplitMix64 finaliser.
+        bits = (np.uint64(indices[row]) + np.uint64(salt)) * np.uint64(0x9E3779B97F4A7C15)
+        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        score = scores[row]
+        for level in range(levels - 1, -1, -1):
+            # Each level's threshold is at most that of the one before.
+            if score <= best[level, size - 1]:
+                break
+            if level == 0 or bits >> np.uint64(64 - 2 * level) == 0:
+                at = size - 1
+                while at and best[level, at - 1] < score:
+                    best[level, at], places[level, at] = best[level, at - 1], places[level, at - 1]
+                    at -= 1
+                best[level, at], places[level, at] = score, row
+    return places
+
+
+def chances(scores: Array, places: Array) -> Array:
+    """For each row, its chance to lead some level, given the other rows. A level's last place only sets its bar."""
+    rows, found = np.arange(len(scores)), np.zeros(len(scores))
+    for level in reversed(range(len(places))):
+        bar = places[level, -1]
+        found[(bar < 0) | (scores > scores[bar]) | ((scores == scores[bar]) & (rows < bar))] = 4.0**-level
+    return found
