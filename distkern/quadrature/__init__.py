@@ -1,5 +1,9 @@
 """Sparse quadratures for a kernel's integral operator."""
 
+from distkern.quadrature.api import sparsify
 from distkern.quadrature.distortion import distortion
+from distkern.quadrature.objective import ConvergenceWarning
+from distkern.quadrature.path import RegularisationPath, sparsify_path
+from distkern.quadrature.result import Quadrature
 
-__all__ = ["distortion"]
+__all__ = ["ConvergenceWarning", "Quadrature", "RegularisationPath", "distortion", "sparsify", "sparsify_path"]

@@ -4,12 +4,14 @@ from dataclasses import replace
 from typing import Unpack
 
 from distkern.data import Destination, PointsLike, Reading, as_points, open_output
+from distkern.engine import resumable
 from distkern.kernels import Kernel
 from distkern.sums import SumResult
 from distkern.sums.api import solve
 from distkern.sums.problem import Method, Problem, RandomState
 
 
+@resumable
 def distortion(
     X: PointsLike,
     *,
