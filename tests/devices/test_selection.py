@@ -3,6 +3,7 @@
 import sys
 import threading
 from functools import cache
+from unittest import mock
 
 import dask.config
 import pytest
@@ -67,7 +68,7 @@ def test_a_gpu_that_cannot_compile_is_reported(cupy, monkeypatch):
 @pytest.mark.parametrize("reason", ["cannot be imported", "finds no card"])
 def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_an_error(cupy, reason, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(type(cupy), "is_available", lambda _: False)
+        patch.setattr(cupy.cuda.runtime, "getDeviceCount", mock.Mock(side_effect=RuntimeError("cudaErrorNoDevice")))
         patch.setitem(sys.modules, "cupy", None if "import" in reason else cupy)
         assert current_device() is CPU
         with dask.config.set({"distkern.device": "cuda"}), pytest.raises(RuntimeError, match=reason):

@@ -90,15 +90,11 @@ def test_offsets_outliers_and_a_distant_cluster(check, kernel, rng):
 def test_at_the_edge_of_the_radius(check, kernel, spike, rng):
     """With one large column, the tensor core truncates the products of all the others."""
     x = np.abs(rng.normal(size=(128, 16))) * np.append(spike, np.ones(15))
-    x[1::4] = -x[::4]
     x *= 0.97 * tensor.limits(kernel, 1).radius / np.linalg.norm(x, axis=1, keepdims=True)
-    sources = np.concatenate([x[:4], -x[:4], np.zeros((120, 16))])
-    assert (
-        check(
-            kernel, sources, np.concatenate([x[:8], x[8:] * rng.random((120, 1)) * np.sign(rng.normal(size=(120, 16)))])
-        )
-        > 0.9
-    )
+    # Sources at 0 hold the centre there.
+    sources = np.concatenate([x[:4], np.zeros((252, 16))])
+    targets = x * np.linspace(1, 0.5, 128)[:, None] * np.where(np.arange(128) % 8 == 7, -1, 1)[:, None]
+    assert check(kernel, sources, targets[:40]) == 1
 
 
 @pytest.mark.parametrize("unit", [1e-12, 1e-3, 1e12])

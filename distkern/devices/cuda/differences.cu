@@ -144,7 +144,7 @@ KERNEL run(PAIRS, const Tile* __restrict__ weights, double* __restrict__ out) {
 #endif
 
 #ifdef MATRIX
-// out: (tiles · TILE, padded).
+// out: (tiles * TILE, padded).
 KERNEL run(PAIRS, T* __restrict__ out) {
   BEGIN_PAIRS;
   for (int tile = first_tile; tile < last_tile; tile++) {

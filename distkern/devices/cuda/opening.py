@@ -21,11 +21,15 @@ def find_cupy() -> Any:
             # Importing CuPy takes a third of a second, which a machine without the driver can save.
             ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
         import cupy
+
+        cupy.cuda.runtime.getDeviceCount()  # It raises if there is none.
     except OSError:
         return "this machine has no NVIDIA driver"
     except ImportError as error:
         return f"CuPy cannot be imported ({error}). Install distkern[cuda12] or distkern[cuda13]"
-    return cupy if cupy.is_available() else "CuPy finds no card. Check nvidia-smi and CUDA_VISIBLE_DEVICES"
+    except RuntimeError as error:
+        return f"CuPy finds no card ({error}). Check nvidia-smi and CUDA_VISIBLE_DEVICES"
+    return cupy
 
 
 def _small_cases(device: Device) -> Iterator[tuple[str, Array, float]]:

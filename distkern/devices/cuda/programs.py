@@ -62,7 +62,7 @@ class Program:
     def source(self) -> str:
         macros = [("T", "float" if self.dtype == np.float32 else "double"), ("THREADS", THREADS), *self.macros]
         common, loops = (
-            resources.files(__package__).joinpath(name).read_text("utf-8") for name in ("common.cuh", self.file)
+            resources.files(__package__).joinpath(name).read_text("ascii") for name in ("common.cuh", self.file)
         )
         return "".join(
             [*(f"#define {name} {value}\n" for name, value in macros), common, profile_source(self.steps), loops]

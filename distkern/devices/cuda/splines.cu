@@ -56,7 +56,8 @@ KERNEL run(const T* __restrict__ positions, const T* __restrict__ basis, int cou
 #ifdef GATHER
 constexpr int RUN = 16;  // directions that are added in T before they join a float64 total
 
-// A thread takes one point, and blockIdx.y a column. grids: (columns, directions, cells). Adds to out: (columns, count).
+// A thread takes one point, and blockIdx.y a column.
+// grids: (columns, directions, cells). Adds to out: (columns, count).
 KERNEL run(const T* __restrict__ positions, const T* __restrict__ basis, int count, int cells,
            const T* __restrict__ grids, int directions, double* __restrict__ out) {
   const int i = blockIdx.x * THREADS + threadIdx.x;

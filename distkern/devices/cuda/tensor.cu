@@ -1,26 +1,26 @@
-// The fused float32 sum on tensor cores: q = |x|² + |y|² - 2 x·y, then the profile and the weights, all in registers.
+// The fused float32 sum on tensor cores: q = |x|^2 + |y|^2 - 2 x.y, then the profile and the weights, all in registers.
 //
-// Each coordinate is the sum of two float16 numbers, so three products give x·y to float32's precision. tensor.py
+// Each coordinate is the sum of two float16 numbers, so three products give x.y to float32's precision. tensor.py
 // bounds the error, and keeps from this loop the points for which it is too large.
 //
-// A warp takes M_TILES × 16 targets against N_TILES × 8 sources at a time. In the fragments of mma.m16n8k16, lane
+// A warp takes M_TILES x 16 targets against N_TILES x 8 sources at a time. In the fragments of mma.m16n8k16, lane
 // 4g + t holds columns 2t, 2t + 1, 2t + 8 and 2t + 9 of target g, of target g + 8 and of source g, and receives the
 // products of those two targets with sources 2t and 2t + 1. Any order of the columns gives the same products, so a
-// lane simply takes four neighbours: a uint4 holds their high parts in x and y, and their low parts in z and w.
+// lane simply takes four neighbours. A source's uint4 holds their high parts in x and y, and their low parts in z and
+// w. Two targets share one uint4 for their high parts and another for their low parts, in the order that mma takes.
 //
 // Defined before this file: T, THREADS, M_TILES, N_TILES, COLUMNS, ROUGH, CLAMPED, profile(), and HELD: the steps of
 // 16 columns if the targets fit in registers, else 0.
 
-constexpr int ROWS = 2 * M_TILES;   // targets for each lane, 8 apart
-constexpr int RUN = 64 / N_TILES;   // turns whose terms are added in float32 before they join a float64 total
+constexpr int ROWS = 2 * M_TILES;  // targets for each lane, 8 apart
+constexpr int RUN = 64 / N_TILES;  // turns whose terms are added in float32 before they join a float64 total
 
 #ifdef __CUDACC__
-__device__ __forceinline__ void mma(float (&c)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0,
-                                    unsigned b1) {
+__device__ __forceinline__ void mma(float (&c)[4], uint4 a, unsigned b0, unsigned b1) {
   asm volatile(
       "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
 }
 #endif
 
@@ -31,18 +31,19 @@ __device__ __forceinline__ void add_step(float (&dots)[N_TILES][M_TILES][4], con
   EACH(n, N_TILES) {
     const uint4 b = sources[n * steps * 32];
     EACH(m, M_TILES) {
-      const uint4 u = a[2 * m], v = a[2 * m + 1];
+      const uint4 high = a[2 * m], low = a[2 * m + 1];
       float c[4] = {};
-      mma(c, u.z, v.z, u.w, v.w, b.x, b.y);
-      mma(c, u.x, v.x, u.y, v.y, b.z, b.w);
-      mma(c, u.x, v.x, u.y, v.y, b.x, b.y);
+      mma(c, low, b.x, b.y);
+      mma(c, high, b.z, b.w);
+      mma(c, high, b.x, b.y);
       EACH(i, 4) dots[n][m][i] = first ? c[i] : dots[n][m][i] + c[i];
     }
   }
 }
 
-__device__ __noinline__ float from_differences(const double* y, const double* x, const double* inverse, int width) {
+__device__ __forceinline__ float from_differences(const double* y, const double* x, const double* inverse, int width) {
   double q = 0;
+#pragma unroll 1
   for (int c = 0; c < width; c++) {
     const double difference = (y[c] - x[c]) * inverse[c];
     q += difference * difference;
@@ -50,7 +51,8 @@ __device__ __noinline__ float from_differences(const double* y, const double* x,
   return q;
 }
 
-// targets, sources: (points / 8, steps, 32 lanes), scaled so that q = norm + norm + factor · product.
+// targets: (points / 16, 2 parts, steps, 32 lanes). sources: (points / 8, steps, 32 lanes).
+// They are scaled so that q = norm + norm + factor * product.
 // limits: for each target, the q below which a ROUGH kernel's pairs are redone from the rows as stored.
 // weights: (sources / 8, groups, COLUMNS, 4 pairs). out: (spans, groups, COLUMNS, padded), zeros.
 KERNEL run(const uint4* __restrict__ targets, const float* __restrict__ target_norms, const double* target_rows,
@@ -95,10 +97,14 @@ KERNEL run(const uint4* __restrict__ targets, const float* __restrict__ target_n
           near |= q[r][j] < limit[r];
         }
         if (ROUGH && near) {
-          EACH(r, ROWS) EACH(j, 2) {
-            if (q[r][j] < limit[r])
-              q[r][j] = from_differences(target_rows + (first_row + 8 * r + g) * width,
-                                         source_rows + ((tile + n) * 8 + 2 * t + j) * width, inverse, width);
+          // This is rare, so it is a loop that takes few registers.
+          unsigned pairs = 0;
+          EACH(r, ROWS) EACH(j, 2) pairs |= (q[r][j] < limit[r]) << (2 * r + j);
+          for (; pairs; pairs &= pairs - 1) {
+            const int i = __ffs(pairs) - 1;
+            const long long y = first_row + i / 2 * 8 + g, x = (tile + n) * 8 + 2 * t + i % 2;
+            const float redone = from_differences(target_rows + y * width, source_rows + x * width, inverse, width);
+            EACH(r, ROWS) EACH(j, 2) q[r][j] = i == 2 * r + j ? redone : q[r][j];
           }
         }
         if (ROUGH) __syncwarp();

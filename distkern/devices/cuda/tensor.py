@@ -80,7 +80,7 @@ def _shape(steps: int, columns: int) -> tuple[int, int, int]:
     """M_TILES, N_TILES and HELD: the most that fits in a thread's registers."""
     if steps <= 2:
         return 4 if columns == 1 else 2, 2, steps
-    return (2, 2, steps) if steps <= 8 else (2, 4, 0)
+    return (2, 2 if steps <= 4 else 1, steps) if steps <= 8 else (2, 4, 0)
 
 
 def program(formula: Formula, steps: int, columns: int, rough: bool) -> Program:
@@ -138,15 +138,20 @@ class Ball:
         xp, inside = module_of(points), self._scaled(points)[1] <= self.radius**2
         return xp.flatnonzero(inside), xp.flatnonzero(~inside)
 
-    def _packed(self, points: Array, multiple: int) -> tuple[Array, Array, Array]:
-        """The fragments (points / 8, steps, 8 points, 4 lanes, 4 high and 4 low parts), the norms and the rows."""
+    def _packed(self, points: Array, multiple: int, halves: int, order: tuple[int, ...]) -> tuple[Array, Array, Array]:
+        """The fragments, the norms and the rows. `order` arranges the fragments' axes, from these:
+
+        0: high or low part, 1: tile, 2: half of the tile, 3: point, 4: step, 5: lane, 6: pair of columns, 7: column.
+        """
         xp, rows = module_of(points), padded_rows(points, multiple)
         scaled, norms = self._scaled(rows)
         whole = padded_rows((scaled * (_PACKED_RADIUS / self.radius)).T, 16, 0).T
-        whole = whole.reshape(len(rows) // 8, 8, -1, 4, 4).transpose(0, 2, 1, 3, 4)
-        fragments = xp.empty((*whole.shape[:4], 8), np.float16)
-        fragments[..., :4] = whole
-        fragments[..., 4:] = whole - fragments[..., :4]
+        parts = xp.empty((2, *whole.shape), np.float16)
+        parts[0] = whole
+        parts[1] = whole - parts[0]
+        fragments = xp.ascontiguousarray(
+            parts.reshape(2, -1, halves, 8, whole.shape[1] // 16, 4, 2, 2).transpose(order)
+        )
         # Only a rough kernel reads the rows.
         return fragments, norms.astype(SINGLE), (rows if self.near else rows[:1]).astype(DOUBLE, copy=False)
 
@@ -157,7 +162,8 @@ class Ball:
         steps, outputs = -(-width // 16), grouped.shape[1]
         m_tiles, n_tiles, _ = _shape(steps, columns)
         block, turn = THREADS // 32 * 16 * m_tiles, 8 * n_tiles
-        y, x = self._packed(targets, block), self._packed(sources, turn)
+        y = self._packed(targets, block, 2, (1, 0, 4, 3, 5, 6, 2, 7))
+        x = self._packed(sources, turn, 1, (1, 4, 3, 5, 0, 6, 2, 7))
         blocks, turns = len(y[1]) // block, len(x[1]) // turn
         spans, span = cut_sources(turns, blocks * outputs // columns, outputs * blocks * block)
         out = xp.zeros((spans, outputs, blocks * block))

@@ -185,10 +185,7 @@ class Module(_Functions):
         super().__init__(np)
         self.RawKernel = RawKernel
         self.card = SimpleNamespace(compute_capability="90", synchronize=lambda: None)
-        self.cuda = SimpleNamespace(Device=lambda: self.card)
-
-    def is_available(self):
-        return True
+        self.cuda = SimpleNamespace(Device=lambda: self.card, runtime=SimpleNamespace(getDeviceCount=lambda: 1))
 
     def asnumpy(self, array):
         return array.get() if isinstance(array, ndarray) else np.asarray(array)

@@ -3,7 +3,7 @@
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __noinline__
+#define __ffs __builtin_ffs
 #define __launch_bounds__(threads)
 #define __shared__ static  // blocks run one after another
 
@@ -29,8 +29,8 @@ static Runtime* runtime;
 
 static inline float __shfl_xor_sync(unsigned, float value, int mask) { return runtime->shuffle_xor(value, mask); }
 
-static inline void mma(float* c, unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
-  const unsigned fragments[] = {a0, a1, a2, a3, b0, b1};
+static inline void mma(float* c, uint4 a, unsigned b0, unsigned b1) {
+  const unsigned fragments[] = {a.x, a.y, a.z, a.w, b0, b1};
   runtime->mma(c, fragments);
 }
 
@@ -58,7 +58,9 @@ template <> struct Entry<float2> { using type = float; };
 template <class P> auto entry_of(const P* p, int) -> decltype(+p->at[0]);
 template <class P> typename Entry<P>::type entry_of(const P* p, long);
 
-template <class P> void describe(char*& text, P) { *text++ = P(0.5) ? 'f' : 'i', *text++ = '0' + sizeof(P), *text++ = ' '; }
+template <class P> void describe(char*& text, P) {
+  *text++ = P(0.5) ? 'f' : 'i', *text++ = '0' + sizeof(P), *text++ = ' ';
+}
 static inline void describe(char*& text, uint4) { *text++ = 'f', *text++ = '2', *text++ = ' '; }
 template <class P> void describe(char*& text, P* p) { *text++ = '*', describe(text, decltype(entry_of(p, 0)){}); }
 template <class... P> void describe_all(char* text, void (*)(P...)) { (describe(text, P{}), ...); }

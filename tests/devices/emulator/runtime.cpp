@@ -59,7 +59,8 @@ int exponent_of(double x) { return (*(const unsigned long long*)&x >> 52 & 2047)
 
 double from_half(unsigned bits) {
   const int exponent = bits >> 10 & 31, fraction = bits & 1023;
-  const double size = exponent == 31 ? __builtin_inf() : (fraction + (exponent ? 1024 : 0)) * power_of_two((exponent ? exponent : 1) - 25);
+  if (exponent == 31) return __builtin_inf();
+  const double size = exponent ? (fraction + 1024) * power_of_two(exponent - 25) : fraction * power_of_two(-24);
   return bits & 0x8000 ? -size : size;
 }
 
