@@ -18,10 +18,10 @@ LOOPS = [("SUMS", 1), ("SUMS", 4), ("LOG_SUMS", 1), ("SLOPE_SUMS", 1), ("MATRIX"
 ANY_CARD = [differences.program(loop, GAUSSIAN, dtype, k) for loop, k in LOOPS for dtype in (SINGLE, DOUBLE)]
 ANY_CARD += [splines.program(loop, *kind) for loop in ("SPREAD", "GATHER") for kind in ((SINGLE, 2), (DOUBLE, 4))]
 TENSOR = [
-    tensor.program(GAUSSIAN, 2, 1, rough=False),
-    tensor.program(MATERN, 1, 4, rough=False),
-    tensor.program(LAPLACE, 8, 1, rough=True),
-    tensor.program(LAPLACE, 192, 4, rough=True),
+    tensor.program(GAUSSIAN, 2, 1, redoes=False),
+    tensor.program(MATERN, 1, 4, redoes=False),
+    tensor.program(LAPLACE, 8, 1, redoes=True),
+    tensor.program(LAPLACE, 192, 4, redoes=True),
 ]
 
 

@@ -11,9 +11,8 @@ import numpy as np
 from distkern.arrays import Array, to_host
 from distkern.devices.base import Item, SliceGrids
 from distkern.devices.cpu.device import CpuDevice
-from distkern.devices.cuda import splines
+from distkern.devices.cuda import splines, tensor
 from distkern.devices.cuda.differences import MOST_FUSED_COLUMNS, Differences
-from distkern.devices.cuda.tensor import Ball
 from distkern.devices.framed import Framed, FramedDevice
 from distkern.devices.frames import SINGLE
 from distkern.kernels.base import Form
@@ -65,12 +64,14 @@ class CudaDevice(FramedDevice):
         placed: Array = self.xp.ascontiguousarray(self.xp.asarray(array))
         return placed
 
-    def _ball(self, framed: Framed, columns: int) -> Ball | None:
-        width = framed.sources.shape[1]
-        suits = framed.frame.dtype == SINGLE and width >= _LEAST_TENSOR_WIDTH and columns <= MOST_FUSED_COLUMNS
-        large = framed.sources.size * len(framed.targets) >= self.least_tensor_work
-        able = suits and large and int(self.xp.cuda.Device().compute_capability) >= _TENSOR_CAPABILITY
-        return Ball.around(framed) if able else None
+    def _suits_tensor_cores(self, framed: Framed, columns: int) -> bool:
+        return (
+            framed.frame.dtype == SINGLE
+            and framed.sources.shape[1] >= _LEAST_TENSOR_WIDTH
+            and columns <= MOST_FUSED_COLUMNS
+            and framed.sources.size * len(framed.targets) >= self.least_tensor_work
+            and int(self.xp.cuda.Device().compute_capability) >= _TENSOR_CAPABILITY
+        )
 
     def _loops(self, framed: Framed, form: Form) -> Differences | _Called:
         formula = framed.kernel.formula(form)
@@ -80,18 +81,9 @@ class CudaDevice(FramedDevice):
         def by_differences(sources: Array, targets: Array, weights: Array) -> Array:
             return self._loops(replace(framed, sources=sources, targets=targets), "profile").sums(weights)
 
-        sources, targets = framed.sources, framed.targets
-        ball = self._ball(framed, weights.shape[1])
-        if ball is None or (formula := framed.kernel.formula("profile")) is None:
-            return by_differences(sources, targets, weights)
-        (inner, outer), (inside, outside) = ball.split(sources), ball.split(targets)
-        sums: Array = self.xp.empty((len(targets), weights.shape[1]))
-        central = targets[inside]
-        part = ball.sums(formula, sources[inner], central, weights[inner])
-        sums[inside] = part + by_differences(sources[outer], central, weights[outer]) if len(outer) else part
-        if len(outside):
-            sums[outside] = by_differences(sources, targets[outside], weights)
-        return sums
+        if self._suits_tensor_cores(framed, weights.shape[1]):
+            return tensor.sums(framed.kernel, framed.sources, framed.targets, weights, by_differences)
+        return by_differences(framed.sources, framed.targets, weights)
 
     def _log_sums(self, framed: Framed, log_weights: Array, skipped: Array | None) -> tuple[Array, Array]:
         return self._loops(framed, "log_profile").log_sums(log_weights, skipped)

@@ -1,7 +1,7 @@
 // The fused float32 sum on tensor cores: q = |x|^2 + |y|^2 - 2 x.y, then the profile and the weights, all in registers.
 //
-// Each coordinate is the sum of two float16 numbers, so three products give x.y to float32's precision. tensor.py
-// bounds the error, and keeps from this loop the points for which it is too large.
+// Each coordinate is the sum of two float16 numbers, so three products give x.y to float32's precision. expansion.py
+// bounds the error, and says which points this loop may take and which of their pairs it must redo.
 //
 // A warp takes M_TILES x 16 targets against N_TILES x 8 sources at a time. In the fragments of mma.m16n8k16, lane
 // 4g + t holds columns 2t, 2t + 1, 2t + 8 and 2t + 9 of target g, of target g + 8 and of source g, and receives the
@@ -9,8 +9,8 @@
 // lane simply takes four neighbours. A source's uint4 holds their high parts in x and y, and their low parts in z and
 // w. Two targets share one uint4 for their high parts and another for their low parts, in the order that mma takes.
 //
-// Defined before this file: T, THREADS, M_TILES, N_TILES, COLUMNS, ROUGH, CLAMPED, profile(), and HELD: the steps of
-// 16 columns if the targets fit in registers, else 0.
+// Defined before this file: T, THREADS, M_TILES, N_TILES, COLUMNS, REDOES, profile(), and HELD: the steps of 16 columns
+// if the targets fit in registers, else 0.
 
 constexpr int ROWS = 2 * M_TILES;  // targets for each lane, 8 apart
 constexpr int RUN = 64 / N_TILES;  // turns whose terms are added in float32 before they join a float64 total
@@ -43,7 +43,7 @@ __device__ __forceinline__ void add_step(float (&dots)[N_TILES][M_TILES][4], con
 
 __device__ __forceinline__ float from_differences(const double* y, const double* x, const double* inverse, int width) {
   double q = 0;
-#pragma unroll 1
+#pragma unroll 2
   for (int c = 0; c < width; c++) {
     const double difference = (y[c] - x[c]) * inverse[c];
     q += difference * difference;
@@ -53,7 +53,7 @@ __device__ __forceinline__ float from_differences(const double* y, const double*
 
 // targets: (points / 16, 2 parts, steps, 32 lanes). sources: (points / 8, steps, 32 lanes).
 // They are scaled so that q = norm + norm + factor * product.
-// limits: for each target, the q below which a ROUGH kernel's pairs are redone from the rows as stored.
+// limits: for each target, the q below which, if REDOES, its pairs are redone from the rows as stored.
 // weights: (sources / 8, groups, COLUMNS, 4 pairs). out: (spans, groups, COLUMNS, padded), zeros.
 KERNEL run(const uint4* __restrict__ targets, const float* __restrict__ target_norms, const double* target_rows,
            const uint4* __restrict__ sources, const float2* __restrict__ source_norms, const double* source_rows,
@@ -96,7 +96,7 @@ KERNEL run(const uint4* __restrict__ targets, const float* __restrict__ target_n
           q[r][j] = norm[r] + (j ? norms.y : norms.x) + factor * dots[n][r / 2][r % 2 * 2 + j];
           near |= q[r][j] < limit[r];
         }
-        if (ROUGH && near) {
+        if (REDOES && near) {
           // This is rare, so it is a loop that takes few registers.
           unsigned pairs = 0;
           EACH(r, ROWS) EACH(j, 2) pairs |= (q[r][j] < limit[r]) << (2 * r + j);
@@ -107,8 +107,9 @@ KERNEL run(const uint4* __restrict__ targets, const float* __restrict__ target_n
             EACH(r, ROWS) EACH(j, 2) q[r][j] = i == 2 * r + j ? redone : q[r][j];
           }
         }
-        if (ROUGH) __syncwarp();
-        EACH(r, ROWS) EACH(j, 2) q[r][j] = profile(CLAMPED ? fmaxf(q[r][j], 0) : q[r][j], constants);
+        if (REDOES) __syncwarp();
+        // Rounding can make q negative. A limit is positive, so such a pair has been redone if any has.
+        EACH(r, ROWS) EACH(j, 2) q[r][j] = profile(REDOES ? q[r][j] : fmaxf(q[r][j], 0), constants);
         EACH(k, COLUMNS) {
           const float2 w = weights[(((tile + n) * gridDim.z + blockIdx.z) * COLUMNS + k) * 4 + t];
           EACH(r, ROWS) sums[k][r] += w.x * q[r][0], sums[k][r] += w.y * q[r][1];

@@ -1,22 +1,13 @@
-"""The float32 sum on tensor cores, for the points at which that keeps the float32 promise.
-
-About a centre, the expansion q = |x|² + |y|² - 2x·y is off by at most ε(|x|² + |y|²), which changes a kernel value by
-that times g(q) = |d log K / dq|. Two rules keep the change within the promise:
-
-- Only points within a radius R of the centre take part, so the error in q is at most 2εR². No float16 overflows,
-  either. The pairs of all other points are summed from differences.
-- For a kernel with a cusp or a pole, where g is unbounded, the loop redoes from differences each pair with
-  q < θ|y|². Since |x| ≤ |y| + √q, the others have |x|² + |y|² ≤ (5 + 2.25/θ) q, and so a small relative error in q.
-"""
+"""Finds the pairs of a block that tensor.cu can sum within the float32 promise, and lays them out for it."""
 
 import math
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from distkern.arrays import Array, module_of, to_host
-from distkern.devices.base import SINGLE_TOLERANCE
+from distkern.devices.cuda.expansion import Rule, rules, tail_limits
 from distkern.devices.cuda.programs import (
     THREADS,
     Program,
@@ -26,54 +17,23 @@ from distkern.devices.cuda.programs import (
     in_tiles,
     padded_rows,
 )
-from distkern.devices.framed import Framed
 from distkern.devices.frames import DOUBLE, SINGLE
 from distkern.kernels import Kernel
 from distkern.kernels.formula import Formula
 
-# The rest of the promise is left to the profile and the sum in float32.
-_ALLOWED = 0.7 * SINGLE_TOLERANCE
-# The worst case of ε in units of 2⁻²⁴: 4 for the split, 4 for the dropped low·low product, 20 for the tensor core's
-# truncation and 4 for the norms. Each step of 16 columns adds one.
-_ROUNDINGS = 32
-# Rows of each side from which the centre, the radius and the share of near pairs are judged.
+# Rows of each side from which the centre, the radius and the share of pairs to redo are judged. They decide the speed
+# alone, never the accuracy.
 _SAMPLE = 128
 # The radius is scaled to this, a quarter of float16's largest number, so that few low parts underflow.
 _PACKED_RADIUS = 2.0**14
 # In units of the radius, a point nearer to the centre than this has low parts that underflow, and counts as this far.
 _NEAREST = 2.0**-10
 # The radius exceeds that of most points by at most this factor, and stays in a range that is safe in float32.
-_MOST_SLACK, _LEAST_RADIUS = 8, 1e-9
-# Differences are faster if the radius takes in fewer of the pairs than this, or if more of them have to be redone.
-_LEAST_INSIDE, _MOST_NEAR = 1 / 4, 1 / 512
-
-
-@dataclass(frozen=True)
-class Limits:
-    radius: float  # R, in units of the scale
-    near: float  # θ; 0 for a smooth kernel
-
-
-@lru_cache(maxsize=128)
-def limits(kernel: Kernel, steps: int) -> Limits:
-    """The largest R, and the least θ, for which the bounds above keep the promise at every distance."""
-    if kernel.decays and kernel.steepness == math.inf:
-        return Limits(0, 0)
-    epsilon = (_ROUNDINGS + steps) * 2.0**-24
-    q = np.geomspace(1e-30, 1e30, 2001)
-    with np.errstate(all="ignore"):
-        size, slope = kernel.profile(q), np.abs(kernel.slope(q))
-        # Near a zero of the kernel the promise is relative to |K| + r|K′|.
-        size = np.abs(size) + 2 * q * slope if size.min() < 0 < size.max() else np.abs(size)
-        g = np.where(size > 1e-300, slope / size, 0)
-    near = 0.0
-    if not (kernel.decays and kernel.roughness >= 2):
-        # This θ makes the pairs that are not redone safe at any radius wherever q·g ≤ 1/2, as for the energy kernel.
-        ratio = 1.99 * _ALLOWED / epsilon
-        if ratio < 8:
-            return Limits(0, 0)
-        near, g = 2.25 / (ratio - 5), np.where(ratio * epsilon * q * g > _ALLOWED, g, 0)
-    return Limits(math.sqrt(_ALLOWED / (2 * epsilon * g.max())) if g.any() else math.inf, near)
+_MOST_SLACK, _LEAST_RADIUS = 4, 1e-9
+# A rule does not pay if its radius takes in fewer of the pairs than this, or if more of them have to be redone.
+_LEAST_INSIDE, _MOST_REDONE = 1 / 2, 1 / 256
+# One source in so many bounds the sums from below for the tail rule. More would lower the limits, but cost more.
+_PILOT_STRIDE = 8
 
 
 def _shape(steps: int, columns: int) -> tuple[int, int, int]:
@@ -83,60 +43,64 @@ def _shape(steps: int, columns: int) -> tuple[int, int, int]:
     return (2, 2 if steps <= 4 else 1, steps) if steps <= 8 else (2, 4, 0)
 
 
-def program(formula: Formula, steps: int, columns: int, rough: bool) -> Program:
-    # Rounding can make q negative, which only a root or a logarithm minds.
-    clamped = not rough and any(step[0] in ("sqrt", "log") for step in formula.steps)
-    names = ("M_TILES", "N_TILES", "HELD", "COLUMNS", "ROUGH", "CLAMPED")
-    values = (*_shape(steps, columns), columns, int(rough), int(clamped))
+def program(formula: Formula, steps: int, columns: int, redoes: bool) -> Program:
+    names = ("M_TILES", "N_TILES", "HELD", "COLUMNS", "REDOES")
+    values = (*_shape(steps, columns), columns, int(redoes))
     return Program("tensor.cu", SINGLE, tuple(zip(names, values, strict=True)), formula.steps)
 
 
-def _sample(points: Array, offset: float) -> Array:
-    stride = max(1, len(points) // _SAMPLE)
-    return to_host(points[int(offset * stride) :: stride]).astype(DOUBLE)
+def _samples(sources: Array, *of_targets: Array) -> list[Array]:
+    """In float64 on the host. The two sides give different rows, in case the targets are the sources."""
+    source_stride, stride = (max(1, len(rows) // _SAMPLE) for rows in (sources, of_targets[0]))
+    picked = sources[::source_stride], *(rows[stride // 2 :: stride] for rows in of_targets)
+    return [to_host(rows).astype(DOUBLE) for rows in picked]
+
+
+def _scaled(points: Array, centre: Array, inverse: Array) -> tuple[Array, Array]:
+    """The points about the centre in units of the scale, and their squared norms, in float64."""
+    xp = module_of(points)
+    scaled = (points - xp.asarray(centre)) * xp.asarray(inverse)
+    return scaled, (scaled * scaled).sum(axis=1)
 
 
 @dataclass(frozen=True, eq=False)
 class Ball:
     """The points whose pairs go to the tensor cores."""
 
+    kernel: Kernel
+    formula: Formula
+    rule: Rule
     centre: Array
     inverse: Array  # of the kernel's scale, for each column
     radius: float
-    near: float
 
-    @classmethod
-    def around(cls, framed: Framed) -> "Ball | None":
-        """None if a sample shows that it would not pay. The sample decides the speed alone, never the accuracy."""
-        width = framed.sources.shape[1]
-        allowed = limits(framed.kernel, -(-width // 16))
-        inverse = 1 / np.broadcast_to(framed.kernel.lengths, width)
-        # Different rows, in case the targets are the sources.
-        x, y = _sample(framed.sources, 0), _sample(framed.targets, 0.5)
-        centre = np.median(np.concatenate([x, y]), axis=0)
-        x, y = (x - centre) * inverse, (y - centre) * inverse
-        xx, yy = (x * x).sum(axis=1), (y * y).sum(axis=1)
-        usual = math.sqrt(max(np.quantile(xx, 0.9), np.quantile(yy, 0.9)))
-        ball = cls(centre, inverse, min(allowed.radius, max(_MOST_SLACK * usual, _LEAST_RADIUS)), allowed.near)
-        # With a margin, so that these rows are inside by the device's rounding too, and neither side is left empty.
-        inside = np.maximum(yy[:, None], xx) < 0.999 * ball.radius**2
-        near = inside & (yy[:, None] + xx - 2 * y @ x.T < ball.near_limits(yy)[:, None])
-        pays = inside.mean() >= _LEAST_INSIDE and not (ball.near and near.mean() > _MOST_NEAR)
-        return ball if pays and ball.radius >= _LEAST_RADIUS else None
+    @property
+    def _steps(self) -> int:
+        return -(-len(self.centre) // 16)
 
-    def near_limits(self, norms: Array) -> Array:
-        return self.near * (norms + (_NEAREST * self.radius) ** 2)
+    def split(self, points: Array) -> tuple[Array, Array, Array]:
+        """The row numbers of the points inside and of those outside, and the squared norms inside."""
+        xp, norms = module_of(points), _scaled(points, self.centre, self.inverse)[1]
+        inside = xp.flatnonzero(norms <= self.radius**2)
+        return inside, xp.flatnonzero(norms > self.radius**2), norms[inside]
 
-    def _scaled(self, points: Array) -> tuple[Array, Array]:
-        """The points about the centre in units of the scale, and their squared norms, in float64."""
-        xp = module_of(points)
-        scaled = (points - xp.asarray(self.centre)) * xp.asarray(self.inverse)
-        return scaled, (scaled * scaled).sum(axis=1)
+    def limits(self, sources: Array, targets: Array, weights: Array, source_norms: Array, norms: Array) -> Array:
+        """For each target, the q under which its pairs are redone."""
+        xp, norms = module_of(norms), norms + (_NEAREST * self.radius) ** 2
+        if not self.rule.tail:
+            return self.rule.near * norms
+        totals = abs(weights).sum(axis=0, dtype=DOUBLE)
+        pilot = (abs(weights[::_PILOT_STRIDE]) / xp.where(totals > 0, totals, 1.0)).astype(SINGLE)
+        shares = replace(self, rule=Rule(self.radius)).sums(
+            sources[::_PILOT_STRIDE], targets, pilot, xp.zeros(len(targets))
+        )
+        least = xp.where(totals > 0, shares, 1.0).min(axis=1)
+        return tail_limits(self.kernel, self._steps, norms + source_norms.max(), least)
 
-    def split(self, points: Array) -> tuple[Array, Array]:
-        """The row numbers of the points inside, and of those outside."""
-        xp, inside = module_of(points), self._scaled(points)[1] <= self.radius**2
-        return xp.flatnonzero(inside), xp.flatnonzero(~inside)
+    def redone_share(self, sources: Array, targets: Array, limits: Array) -> float:
+        x, y, limits = _samples(sources, targets, limits)
+        (x, xx), (y, yy) = (_scaled(points, self.centre, self.inverse) for points in (x, y))
+        return float((yy[:, None] + xx - 2 * y @ x.T < limits[:, None]).mean())
 
     def _packed(self, points: Array, multiple: int, halves: int, order: tuple[int, ...]) -> tuple[Array, Array, Array]:
         """The fragments, the norms and the rows. `order` arranges the fragments' axes, from these:
@@ -144,38 +108,34 @@ class Ball:
         0: high or low part, 1: tile, 2: half of the tile, 3: point, 4: step, 5: lane, 6: pair of columns, 7: column.
         """
         xp, rows = module_of(points), padded_rows(points, multiple)
-        scaled, norms = self._scaled(rows)
+        scaled, norms = _scaled(rows, self.centre, self.inverse)
         whole = padded_rows((scaled * (_PACKED_RADIUS / self.radius)).T, 16, 0).T
         parts = xp.empty((2, *whole.shape), np.float16)
         parts[0] = whole
         parts[1] = whole - parts[0]
-        fragments = xp.ascontiguousarray(
-            parts.reshape(2, -1, halves, 8, whole.shape[1] // 16, 4, 2, 2).transpose(order)
-        )
-        # Only a rough kernel reads the rows.
-        return fragments, norms.astype(SINGLE), (rows if self.near else rows[:1]).astype(DOUBLE, copy=False)
+        fragments = xp.ascontiguousarray(parts.reshape(2, -1, halves, 8, self._steps, 4, 2, 2).transpose(order))
+        return fragments, norms.astype(SINGLE), (rows if self.rule.redoes else rows[:1]).astype(DOUBLE, copy=False)
 
-    def sums(self, formula: Formula, sources: Array, targets: Array, weights: Array) -> Array:
+    def sums(self, sources: Array, targets: Array, weights: Array, limits: Array) -> Array:
         """K(targets, sources) @ weights, for points inside."""
-        xp, width = module_of(sources), sources.shape[1]
+        xp = module_of(sources)
         grouped, columns = in_groups(weights)
-        steps, outputs = -(-width // 16), grouped.shape[1]
-        m_tiles, n_tiles, _ = _shape(steps, columns)
-        block, turn = THREADS // 32 * 16 * m_tiles, 8 * n_tiles
+        m_tiles, n_tiles, _ = _shape(self._steps, columns)
+        block, turn, outputs = THREADS // 32 * 16 * m_tiles, 8 * n_tiles, grouped.shape[1]
         y = self._packed(targets, block, 2, (1, 0, 4, 3, 5, 6, 2, 7))
         x = self._packed(sources, turn, 1, (1, 4, 3, 5, 0, 6, 2, 7))
         blocks, turns = len(y[1]) // block, len(x[1]) // turn
         spans, span = cut_sources(turns, blocks * outputs // columns, outputs * blocks * block)
         out = xp.zeros((spans, outputs, blocks * block))
-        program(formula, steps, columns, self.near > 0).launch(
+        program(self.formula, self._steps, columns, self.rule.redoes).launch(
             (blocks, spans, outputs // columns),
             *y,
             *x,
-            self.near_limits(y[1]).astype(SINGLE, copy=False),
+            padded_rows(limits.astype(SINGLE), block, 0),
             xp.asarray(self.inverse),
-            constants_of(xp, formula, SINGLE),
+            constants_of(xp, self.formula, SINGLE),
             np.float32(-2 * (self.radius / _PACKED_RADIUS) ** 2),
-            width,
+            len(self.centre),
             turns,
             span,
             in_tiles(padded_rows(grouped, turn, 0), 8),
@@ -183,3 +143,41 @@ class Ball:
         )
         sums: Array = out.sum(axis=0)[: weights.shape[1], : len(targets)].T
         return sums
+
+
+def _balls(kernel: Kernel, sources: Array, targets: Array) -> list[Ball]:
+    """One for each rule whose radius takes in enough of the pairs."""
+    formula, width = kernel.formula("profile"), sources.shape[1]
+    if formula is None:
+        return []
+    x, y = _samples(sources, targets)
+    centre, inverse = np.median(np.concatenate([x, y]), axis=0), 1 / np.broadcast_to(kernel.lengths, width)
+    xx, yy = (_scaled(points, centre, inverse)[1] for points in (x, y))
+    most = max(_MOST_SLACK * math.sqrt(max(np.quantile(xx, 0.9), np.quantile(yy, 0.9))), _LEAST_RADIUS)
+    balls = [Ball(kernel, formula, r, centre, inverse, min(r.radius, most)) for r in rules(kernel, -(-width // 16))]
+    # With a margin, so that these rows are inside by the device's rounding too, and neither side is left empty.
+    farther = np.maximum(yy[:, None], xx) * 1.001
+    return [b for b in balls if b.radius >= _LEAST_RADIUS and (farther < b.radius**2).mean() >= _LEAST_INSIDE]
+
+
+def sums(
+    kernel: Kernel,
+    sources: Array,
+    targets: Array,
+    weights: Array,
+    by_differences: Callable[[Array, Array, Array], Array],
+) -> Array:
+    """K(targets, sources) @ weights by the first rule that pays. `by_differences` takes the pairs that are left."""
+    for ball in _balls(kernel, sources, targets):
+        (inner, outer, source_norms), (inside, outside, norms) = ball.split(sources), ball.split(targets)
+        x, y, w = sources[inner], targets[inside], weights[inner]
+        limits = ball.limits(x, y, w, source_norms, norms)
+        if ball.rule.redoes and ball.redone_share(x, y, limits) > _MOST_REDONE:
+            continue
+        sums: Array = module_of(targets).empty((len(targets), weights.shape[1]))
+        part = ball.sums(x, y, w, limits)
+        sums[inside] = part + by_differences(sources[outer], y, weights[outer]) if len(outer) else part
+        if len(outside):
+            sums[outside] = by_differences(sources, targets[outside], weights)
+        return sums
+    return by_differences(sources, targets, weights)
