@@ -16,6 +16,15 @@ def pytest_addoption(parser):
     parser.addoption("--emulate-cuda", action="store_true", help="run the CUDA tests on the emulator, not on a card")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _private_checkpoints(tmp_path_factory):
+    """Keeps checkpoints out of the user's cache, in this process and in those that tests start."""
+    folder = str(tmp_path_factory.mktemp("checkpoints"))
+    with pytest.MonkeyPatch.context() as patch, dask.config.set({"distkern.checkpoints": folder}):
+        patch.setenv("DASK_DISTKERN__CHECKPOINTS", folder)
+        yield
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
