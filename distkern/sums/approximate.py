@@ -13,7 +13,7 @@ from distkern.engine.threads import single_threaded_blas
 from distkern.sums.exact import Exact
 from distkern.sums.problem import Method, Problem, Report, UnreachableError
 from distkern.sums.results import Plan
-from distkern.sums.sizing.ladder import Ladder
+from distkern.sums.sizing.ladder import Ladder, Setting
 from distkern.sums.sizing.pilot import Pilot, sample_size
 from distkern.sums.sizing.search import Search
 from distkern.sums.sketching import Estimate, Sketch, estimate, exact_values, plan_sketch, probing
@@ -81,7 +81,7 @@ class Approximate(Method):
         return 0
 
     @abstractmethod
-    def ladders(self, problem: Problem, found: Survey, precision: float) -> list[Ladder]:
+    def ladders(self, setting: Setting) -> list[Ladder]:
         """The sizes from which `rtol` may choose."""
 
     def sketch(self, problem: Problem, found: Survey) -> Sketch:
@@ -105,7 +105,7 @@ class Approximate(Method):
         exact = exact_values(seen, found)
         with single_threaded_blas():
             pilot = Pilot(seen, found, exact, probing(problem, found))
-            ladders = self.ladders(problem, found, max(rtol / pilot.cancellation, 1e-14))
+            ladders = self.ladders(Setting(problem, found, max(rtol / pilot.cancellation, 1e-14), pilot.averaging))
         search = Search(problem, found, pilot, ladders, rtol, exact if runs else None)
         exact_seconds = Exact().phase(problem).seconds
         sketch, result = search.run(exact_seconds, self.patient) or (None, None)

@@ -10,10 +10,10 @@ from distkern.sums.fourier import Fourier
 from distkern.sums.landmarks import Landmarks
 from distkern.sums.problem import Problem, UnreachableError
 from distkern.sums.results import Plan
-from distkern.sums.sizing.ladder import Ladder
+from distkern.sums.sizing.ladder import Ladder, Setting
 from distkern.sums.sketching import Estimate
 from distkern.sums.sliced import Sliced
-from distkern.sums.survey import PROBES, Survey, plan_survey
+from distkern.sums.survey import PROBES, plan_survey
 
 # Looking for a faster way may add this share to the time of the exact sum, before any sketch is tried.
 _LOOKING_SHARE = 0.1
@@ -53,8 +53,8 @@ class Auto(Approximate):
     def pool_size(self, problem: Problem) -> int:
         return max(method.pool_size(problem) for method in _usable(problem))
 
-    def ladders(self, problem: Problem, found: Survey, precision: float) -> list[Ladder]:
-        return [ladder for method in _usable(problem) for ladder in method.ladders(problem, found, precision)]
+    def ladders(self, setting: Setting) -> list[Ladder]:
+        return [ladder for method in _usable(setting.problem) for ladder in method.ladders(setting)]
 
     def attempt(self, problem: Problem) -> Estimate | None:
         with contextlib.suppress(UnreachableError):

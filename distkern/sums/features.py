@@ -18,7 +18,7 @@ from distkern.kernels import Cauchy, Gaussian, Kernel, Laplace, Matern, SlicedLa
 from distkern.sums.approximate import Approximate, check_count
 from distkern.sums.directions import orthogonal_blocks, sobol_normals
 from distkern.sums.problem import Problem, UnreachableError
-from distkern.sums.sizing.ladder import Cost, Ladder
+from distkern.sums.sizing.ladder import Cost, Ladder, Setting
 from distkern.sums.sketching import Sketch
 from distkern.sums.survey import Survey
 
@@ -158,11 +158,12 @@ def make_waves(problem: Problem, found: Survey, count: int, design: FeatureDesig
     )
 
 
-@dataclass(eq=False)
 class FeatureLadder(Ladder):
-    design: FeatureDesign
-
     name = "features"
+
+    def __init__(self, setting: Setting, design: FeatureDesign) -> None:
+        super().__init__(setting)
+        self.design = design
 
     @property
     def sizes(self) -> list[int]:
@@ -216,8 +217,8 @@ class Features(Approximate):
                 'from. Use method="sliced", "auto" or "exact".'
             )
 
-    def ladders(self, problem: Problem, found: Survey, precision: float) -> list[Ladder]:
-        return [FeatureLadder(problem, found, precision, self.design)]
+    def ladders(self, setting: Setting) -> list[Ladder]:
+        return [FeatureLadder(setting, self.design)]
 
     def sketch(self, problem: Problem, found: Survey) -> Waves:
         return make_waves(problem, found, self.count or 1, self.design, 1.0)

@@ -4,8 +4,9 @@ This is the Nyström approximation. It is the sum, taken exactly at the landmark
 smooth, wide kernels. What a cusp leaves over can be sliced.
 """
 
+import contextlib
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from distkern.sums.interpolation import Interpolation
 from distkern.sums.lines import NUFFT_TOLERANCE
 from distkern.sums.problem import Problem, UnreachableError
 from distkern.sums.projections import Polynomials, Projection, SlicedResidual
-from distkern.sums.sizing.ladder import Cost, Ladder, rungs
+from distkern.sums.sizing.ladder import Cost, Ladder, Setting, rungs
 from distkern.sums.sketching import Sketch
 from distkern.sums.sliced import SlicedLadder, check_sliceable, make_slices
 from distkern.sums.survey import Survey, most_drawn
@@ -32,9 +33,9 @@ _USUAL, _MOST_UNDER_SLICES = 256, 1024
 # Pivots are dropped below these, in float32 and in float64, where they would only amplify rounding.
 _SINGLE_PIVOT, _DOUBLE_PIVOT = 1e-8, 1e-14
 # A grid's tolerance under a sliced residual, for a size that the caller gave.
-_GRID_RTOL = 2e-5
+_GRID_RTOL = 1e-4
 # Splines carry a sliced residual, and cannot aim below this precision.
-_FINEST = 25 * NUFFT_TOLERANCE
+_FINEST = 50 * NUFFT_TOLERANCE
 
 
 def _most_landmarks() -> int:
@@ -66,7 +67,6 @@ def make_projection(problem: Problem, found: Survey, count: int, single: bool) -
     return Projection(problem.kernel, points[solver.kept], polynomials, tolerance, finishing).with_solver(solver)
 
 
-@dataclass(eq=False)
 class LandmarkLadder(Ladder):
     """Over the number of candidates, of which a smooth kernel keeps few."""
 
@@ -104,19 +104,16 @@ class LandmarkLadder(Ladder):
         return projection
 
 
-@dataclass(eq=False)
 class ResidualLadder(Ladder):
     """Over the number of directions, with landmarks that take about as long again."""
 
-    built: dict[int, Projection] = field(default_factory=dict)
-
     name = "landmarks with slices"
 
-    def __post_init__(self) -> None:
-        self.landmarks = LandmarkLadder(self.problem, self.survey, self.precision)
-        self.slices = SlicedLadder(
-            self.problem, self.survey, max(self.precision, _FINEST * (20 if self.problem.gradient else 1))
-        )
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        self.landmarks = LandmarkLadder(setting)
+        self.slices = SlicedLadder(replace(setting, precision=max(setting.precision, _FINEST)))
+        self.built: dict[int, Projection] = {}
 
     @property
     def sizes(self) -> list[int]:
@@ -186,16 +183,14 @@ class Landmarks(Approximate):
     def pool_size(self, problem: Problem) -> int:
         return (self.count or _USUAL) if self.sized else min(_MOST, _most_landmarks(), most_drawn(problem))
 
-    def ladders(self, problem: Problem, found: Survey, precision: float) -> list[Ladder]:
-        ladders: list[Ladder] = [LandmarkLadder(problem, found, precision)]
-        try:
-            check_sliceable(problem)
-        except NotSliceableError:
-            return ladders
+    def ladders(self, setting: Setting) -> list[Ladder]:
+        ladders: list[Ladder] = [LandmarkLadder(setting)]
         # In a few dimensions plain slicing converges too fast to gain from landmarks.
-        return ladders + [ResidualLadder(problem, found, precision)] * (
-            self.directions is None and problem.dimension > 4
-        )
+        if self.directions is None and setting.problem.dimension > 4:
+            with contextlib.suppress(NotSliceableError):
+                check_sliceable(setting.problem)
+                ladders.append(ResidualLadder(setting))
+        return ladders
 
     def sketch(self, problem: Problem, found: Survey) -> Sketch:
         single = (problem.tolerance if problem.rtol is None else problem.rtol) >= SINGLE_TOLERANCE

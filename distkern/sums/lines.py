@@ -94,15 +94,16 @@ def choose_line(
     cells = _FEWEST_CELLS
     while True:
         step = width / (cells - 6)
-        wraps = cells > most_cells
-        length = most_cells if wraps else _PADDING * cells
+        # Wrapping adds a little variance, so it must save most of the cells, or be the only way to have enough.
+        periods = [2**power for power in range(6, most_cells.bit_length()) if 2**power <= cells // 8]
+        period = next((period for period in periods if may_wrap(period * step / 4)), min(cells, most_cells))
+        wraps = period < cells
+        length = period if wraps else _PADDING * cells
         last = step / 2 < finest or (2 * cells > most_cells and not may_wrap(most_cells * step / 2))
         if step <= feature or last:
             spectrum = _spectrum(profile, step, length, length / 4 if wraps else cells)
             orders = [0] if tolerance < NUFFT_TOLERANCE else [4] if smooth or cells > _MOST_LINEAR_CELLS else [2, 4]
             enough = [order for order in orders if _error_energy(spectrum, length, order) * length * step <= allowed]
             if enough or last:
-                return Line(
-                    step, min(cells, most_cells), length, spectrum[: length // 2 + 1], (enough or orders[::-1])[0]
-                )
+                return Line(step, period, length, spectrum[: length // 2 + 1], (enough or orders[::-1])[0])
         cells *= 2

@@ -11,9 +11,8 @@ from distkern.data import Saveable
 from distkern.engine import Phase
 
 
-def described(method: str, details: dict[str, Any]) -> str:
-    sizes = ", ".join(f"{name}={value}" for name, value in details.items())
-    return f"{method} ({sizes})" if sizes else method
+def sizes_of(details: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in details.items())
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +86,7 @@ class Plan:
     def __str__(self) -> str:
         total = Phase("total", self.tasks, self.bytes_read, self.peak_memory, self.seconds)
         lines = [
-            f"method: {described(self.method, self.details)}",
+            f"method: {self.method}" + (f" ({sizes_of(self.details)})" if self.details else ""),
             *(f"  {reason}" for reason in self.reasons),
             f"{'phase':<24}{'tasks':>8}{'read':>14}{'memory/thread':>16}{'core time':>14}",
         ]

@@ -12,16 +12,18 @@ from distkern.sums.approximate import Approximate, check_count, unbounded_terms
 from distkern.sums.directions import DESIGNS, Design, default_design, design_seconds, make_directions
 from distkern.sums.lines import NUFFT_TOLERANCE, Line, choose_line
 from distkern.sums.problem import Problem, UnreachableError
-from distkern.sums.sizing.ladder import Cost, Ladder, rungs
+from distkern.sums.sizing.ladder import Cost, Ladder, Setting, rungs
 from distkern.sums.sketching import most_sketch_bytes
 from distkern.sums.slices import NufftSlices, Slices, SplineSlices, slicing_work, slope_seconds
 from distkern.sums.survey import Survey
 
 _MOST_DIRECTIONS, _MOST_CELLS = 2**15, 2**16
-# Grids may be so fine that this many passes are needed, if there are very many directions.
+# Grids may have this many cells even if the directions then need several passes.
 _ROOMY_CELLS = 1024
 # The grid's share of the error allowed. A derivative loses a digit more.
-_GRID_SHARE, _GRADIENT_SHARE = 1 / 20, 1 / 20
+_GRID_SHARE, _GRADIENT_SHARE, _COARSEST = 1 / 4, 1 / 10, 2e-3
+# In many dimensions a cusp's slices scatter so widely that an error of this size in each is lost among them.
+_BELOW_SLICING = 5e-3
 # A design is optimised once on each machine, so a call is charged this share of that.
 _DESIGN_SHARE = 0.05
 
@@ -49,15 +51,15 @@ def make_slices(problem: Problem, found: Survey, count: int, design: Design, tol
     )
 
 
-@dataclass(eq=False)
 class SlicedLadder(Ladder):
     """Over the number of directions. One dimension has one, so there the size refines the grid."""
 
-    design: Design = "auto"
-    grid_rtol: float | None = None
-    line: Line | None = None  # the last one built
-
     name = "sliced"
+
+    def __init__(self, setting: Setting, design: Design = "auto", grid_rtol: float | None = None) -> None:
+        super().__init__(setting)
+        self.design, self.grid_rtol = design, grid_rtol
+        self.line: Line | None = None  # the last one built
 
     @property
     def sizes(self) -> list[int]:
@@ -79,7 +81,10 @@ class SlicedLadder(Ladder):
         return self.problem.dimension <= 4
 
     def _tolerance(self, size: int) -> float:
-        return self.grid_rtol or self.precision * _GRID_SHARE / (size if self.problem.dimension == 1 else 1)
+        dimension, tolerance = self.problem.dimension, self.precision * self.averaging * _GRID_SHARE
+        if dimension > 4 and self.problem.kernel.roughness < 2:
+            tolerance = max(tolerance, _BELOW_SLICING / size**0.5)
+        return self.grid_rtol or min(tolerance, _COARSEST) / (size if dimension == 1 else 1)
 
     def cost(self, size: int) -> Cost:
         problem, nufft = self.problem, self._tolerance(size) < NUFFT_TOLERANCE
@@ -142,8 +147,8 @@ class Sliced(Approximate):
                 'Use method="auto" or method="exact".'
             )
 
-    def ladders(self, problem: Problem, found: Survey, precision: float) -> list[Ladder]:
-        return [SlicedLadder(problem, found, precision, self.design, self.grid_rtol)]
+    def ladders(self, setting: Setting) -> list[Ladder]:
+        return [SlicedLadder(setting, self.design, self.grid_rtol)]
 
     def sketch(self, problem: Problem, found: Survey) -> Slices:
         tolerance = self.grid_rtol or (1e-6 if problem.dimension <= 4 else 5e-5)

@@ -22,8 +22,9 @@ from distkern.kernels import Riesz
 from distkern.sums.problem import Problem, UnreachableError, weighted
 from distkern.sums.strata import chances, leaders
 
-# At most so many sources, and so many targets, are far. Each costs one exact pass over the other side.
-_MOST_FAR = 256
+# So many sources, and so many targets, may be far. Each costs one exact pass over the other side, so a later number
+# must shrink the bulk by this factor, and be no more than this share of the rows.
+_FAR_COUNTS, _FAR_GAIN, _FAR_SHARE = (256, 1024, 4096), 3, 1 / 100
 # A point is far if it lies this many times further from the centre than the furthest of the rest.
 _FAR_RATIO = 1.5
 # A source is heavy if it has this share of the squared weights, and this many times the mean share.
@@ -41,7 +42,9 @@ _CENTRE_RUNS = 16
 # The pilot's sample and the candidates for landmarks each take at most this share of the budget.
 _SAMPLE_SHARE = 1 / 16
 # Entries scored at a time on a CPU, which stay in its cache.
-_SCORE_BATCH = 2**17
+_SCORE_BATCH = 2**16
+# Isolation is not told apart beyond so many spreads, which keeps it within float32.
+_REMOTE = 1e12
 # Bounds for each column serve the Fourier sum alone.
 _BOXED_DIMENSIONS = 3
 
@@ -107,6 +110,7 @@ class _Scan:
     unit: float  # that distance, in units of the scale
     stretch: Array
     anchors: Array
+    most_far: int
     salts: tuple[int, ...] = ()  # for the probes and for the landmarks; none if these rows are not targets
     levels: int = 0
     wanted: Array | None = None
@@ -114,18 +118,24 @@ class _Scan:
     def _scores(self, points: Array) -> tuple[Array, Array]:
         device = current_device()
         xp, dtype = device.xp, points.dtype
-        centre, factors, stretch = (xp.asarray(array, dtype) for array in (self.centre, self.factors, self.stretch))
         radii, isolation = np.empty(len(points)), np.zeros(len(points))
-        step = max(256, _SCORE_BATCH // (points.shape[1] + 8)) if xp is np else len(points)
+        step = min(len(points), max(256, _SCORE_BATCH // (points.shape[1] + 8))) if xp is np else len(points)
+        # NumPy is slow to broadcast short rows.
+        copies = (step if xp is np and points.shape[1] < 64 else 1, 1)
+        constants = [xp.tile(xp.asarray(array, dtype), copies) for array in (self.centre, self.factors, self.stretch)]
         for rows in (slice(start, start + step) for start in range(0, len(points), step)):
+            centre, factors, stretch = (array[: len(radii[rows])] for array in constants)
             with np.errstate(over="ignore"):
                 scaled = xp.asarray(points[rows]) - centre
                 scaled *= factors
                 radii[rows] = to_host(xp.einsum("ij,ij->i", scaled, scaled))
                 if self.salts:
                     scaled *= stretch
-                    scaled = xp.clip(scaled, -1e12, 1e12, out=scaled).astype(np.float32, copy=False)
-                    isolation[rows] = -to_host(device.matrix(Riesz(2), self.anchors, scaled, SINGLE_TOLERANCE).max(0))
+                    scaled = xp.clip(scaled, -_REMOTE, _REMOTE) if radii[rows].max() > _REMOTE else scaled
+                    nearness = device.matrix(
+                        Riesz(2), self.anchors, scaled.astype(np.float32, copy=False), SINGLE_TOLERANCE
+                    )
+                    isolation[rows] = -to_host(nearness.max(axis=0))
         return np.sqrt(radii) * self.unit, isolation
 
     def ranked(self, rows: Rows, stream: int) -> list[tuple[Array, Array]]:
@@ -135,7 +145,7 @@ class _Scan:
         return [(s, leaders(s, rows.indices, salt, self.levels, size)) for s in (rows.radii, rows.isolation)]
 
     def _sifted(self, rows: Rows, drawn: Rows, box: Array, weight_range: Array, squared_weight: float) -> _Scanned:
-        kept = [_highest(rows.radii, _MOST_FAR + 1)]
+        kept = [_highest(rows.radii, self.most_far + 1)]
         if (weight_range[0] < weight_range[1]).any():
             kept.append(_highest(_heaviness(rows.weights), round(1 / _HEAVY_SHARE)))
         kept += [places.ravel() for stream in range(len(self.salts)) for _, places in self.ranked(rows, stream)]
@@ -190,10 +200,28 @@ def most_drawn(problem: Problem) -> int:
     return max(64, int(_SAMPLE_SHARE * memory_budget() / _kept_row_bytes(problem)))
 
 
+def _far_counts(problem: Problem) -> list[int]:
+    most = min(_FAR_SHARE * max(len(problem.sources), len(problem.targets)), most_drawn(problem) / 2)
+    return [count for count in _FAR_COUNTS if count <= max(most, _FAR_COUNTS[0])]
+
+
+def _bulk_radius(problem: Problem, sources: Rows, targets: Rows) -> float:
+    by_source, by_target = (np.sort(rows.radii)[::-1] for rows in (sources, targets))
+    inner = [
+        max(by_source[min(count, len(problem.sources) // 4)], by_target[count] if len(problem.targets) > count else 0)
+        for count in _far_counts(problem)
+    ]
+    radii = np.concatenate([by_source, by_target])
+    radius = radii[radii <= _FAR_RATIO * next(r for r in inner if r <= _FAR_GAIN * inner[-1])].max()
+    if not math.isfinite(radius):
+        raise UnreachableError('The points range too widely for an approximate sum. Use method="exact".')
+    return float(radius)
+
+
 def survey_work(problem: Problem, drawn: int = 0) -> Work:
     # Drawn rows are spread over the partial results, not repeated in each.
-    kept = (4 * _MOST_FAR + drawn // 3) * _kept_row_bytes(problem) + 6 * _SCORE_BATCH
-    return Work("survey", (1.5 * problem.dimension + 20) * 1e-9, 80 + 8 * problem.columns, kept)
+    kept = (_far_counts(problem)[-1] + 3 * PROBES + drawn // 3) * _kept_row_bytes(problem) + 12 * _SCORE_BATCH
+    return Work("survey", (1.5 * problem.dimension + 30) * 1e-9, 80 + 8 * problem.columns, kept)
 
 
 def _central_rows(points: Points, rng: np.random.Generator) -> Array:
@@ -211,8 +239,8 @@ def _start(problem: Problem) -> tuple[_Scan, float]:
     spreads = np.median(np.abs(scaled), axis=0) / unit
     stretch = 1 / np.maximum(spreads, (spreads.max() or 1.0) / _MOST_STRETCH)
     anchors = scaled[sample_indices(len(central), _ANCHORS, problem.rng("anchors"))] * (stretch / unit)
-    anchors = np.clip(anchors, -1e12, 1e12).astype(np.float32)
-    return _Scan(centre, problem.inverse_lengths / unit, unit, stretch, anchors), typical
+    anchors = np.clip(anchors, -_REMOTE, _REMOTE).astype(np.float32)
+    return _Scan(centre, problem.inverse_lengths / unit, unit, stretch, anchors, _far_counts(problem)[-1]), typical
 
 
 def _probes(scan: _Scan, targets: _Scanned, spread: Array, count: int, radius: float) -> tuple[Rows, Array]:
@@ -222,7 +250,7 @@ def _probes(scan: _Scan, targets: _Scanned, spread: Array, count: int, radius: f
     for scores, places in scan.ranked(rows, 0):
         drawn[np.setdiff1d(places[:, :-1], -1)] = True
         by_rank = np.maximum(by_rank, chances(scores, places))
-    certain = _highest(rows.radii, min(_MOST_FAR, int((rows.radii > radius).sum()) + _LEVEL_PROBES))
+    certain = _highest(rows.radii, min(scan.most_far, int((rows.radii > radius).sum()) + _LEVEL_PROBES))
     drawn[certain], by_rank[certain] = True, 1.0
     return rows[drawn], 1 - (1 - by_rank[drawn]) * (1 - len(spread) / count)
 
@@ -261,13 +289,7 @@ def survey(problem: Problem, sample_size: int = 0, pool_size: int = 0) -> Survey
     targets = fold(scan.step, inputs if problem.symmetric else [problem.targets, None], work, scan.merge)
     sources = targets if problem.symmetric else fold(of_sources.step, inputs, work, of_sources.merge)
 
-    outer_sources, outer_targets = (np.sort(side.notable.radii)[::-1] for side in (sources, targets))
-    inner = max(outer_sources[min(_MOST_FAR, source_count // 4)], outer_targets[_MOST_FAR] if count > _MOST_FAR else 0)
-    radii = np.concatenate([outer_sources, outer_targets])
-    radius = float(radii[radii <= _FAR_RATIO * inner].max())
-    if not math.isfinite(radius):
-        raise UnreachableError('The points range too widely for an approximate sum. Use method="exact".')
-
+    radius = _bulk_radius(problem, sources.notable, targets.notable)
     heaviness = _heaviness(sources.notable.weights)
     heavy = heaviness > sources.squared_weight * max(_HEAVY_SHARE, _HEAVY_RATIO / source_count)
     far_sources = sources.notable[(sources.notable.radii > radius) | heavy]

@@ -20,7 +20,7 @@ from distkern.sums.exact import pair_seconds
 from distkern.sums.fourier.modes import Grid, Modes, grid_seconds, point_seconds
 from distkern.sums.fourier.transforms import Transform
 from distkern.sums.problem import Problem, UnreachableError
-from distkern.sums.sizing.ladder import Cost, Ladder
+from distkern.sums.sizing.ladder import Cost, Ladder, Setting
 from distkern.sums.sketching import most_sketch_bytes
 from distkern.sums.survey import PROBES, Survey
 
@@ -37,7 +37,6 @@ _DEGREES = {2: 2, 3: 3, 4: 4, 5: 5, 6: 6, 8: 7, 10: 9, 13: 11}
 _SIZED_PRECISION, _SIZED_RADIUS = 1e-7, 6
 
 
-@dataclass(eq=False)
 class ModeLadder(Ladder):
     """Over the cells across the points' widest extent."""
 
@@ -128,7 +127,6 @@ class ModeLadder(Ladder):
         return self.modes(self.widest / size)
 
 
-@dataclass(eq=False)
 class NearLadder(ModeLadder):
     """Over the near field's radius in cells, each on the grid that balances its two costs."""
 
@@ -244,13 +242,13 @@ class Fourier(Approximate):
                 f'them; got {problem.dimension}. Use method="auto", "sliced", "landmarks" or "exact".'
             )
 
-    def ladders(self, problem: Problem, found: Survey, precision: float) -> list[Ladder]:
-        plain = not self.near_field and not unbounded_terms(problem)
+    def ladders(self, setting: Setting) -> list[Ladder]:
+        plain = not self.near_field and not unbounded_terms(setting.problem)
         kinds = [ModeLadder] * plain + [NearLadder] * (self.near_field is not False)
-        return [kind(problem, found, precision) for kind in kinds]
+        return [kind(setting) for kind in kinds]
 
     def sketch(self, problem: Problem, found: Survey) -> Modes:
-        ladder = NearLadder(problem, found, min(problem.rtol or 1, _SIZED_PRECISION))
+        ladder = NearLadder(Setting(problem, found, min(problem.rtol or 1, _SIZED_PRECISION)))
         step = ladder.widest / (self.modes or 1)
         if not ladder.fits(step):
             raise MemoryError(

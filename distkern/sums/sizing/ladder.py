@@ -22,15 +22,22 @@ class Cost:
         return Cost(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
-@dataclass(eq=False)
-class Ladder(ABC):
-    """`precision` is the relative error at which grids and arithmetic should aim."""
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """What a ladder is told."""
 
     problem: Problem
     survey: Survey
-    precision: float
+    precision: float  # the relative error at which grids and arithmetic should aim
+    averaging: float = 1.0  # how far errors that differ from pair to pair may be trusted to average out
 
+
+class Ladder(ABC):
     name: ClassVar[str]
+
+    def __init__(self, setting: Setting) -> None:
+        self.problem, self.survey = setting.problem, setting.survey
+        self.precision, self.averaging = setting.precision, setting.averaging
 
     @property
     @abstractmethod

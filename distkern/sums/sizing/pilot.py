@@ -20,6 +20,8 @@ _NOISY = 0.05
 _UNCERTAINTY = 0.4
 # A sum may fall this far short of its noise before arithmetic is tightened for it.
 _MILD_CANCELLATION = 3.0
+# Repeated rows and the bias of a grid do not average out, so no more than this is counted on.
+_MOST_AVERAGING = 10.0
 
 
 def sample_size(problem: Problem) -> int:
@@ -60,6 +62,11 @@ class Pilot:
     def cancellation(self) -> float:
         """How much more precise than usual a sketch must be, because its terms cancel beyond what chance would do."""
         return max(1.0, float(np.sqrt(self._noise / self._size)) / _MILD_CANCELLATION) if self._size else 1.0
+
+    @property
+    def averaging(self) -> float:
+        """By how much the sum exceeds what terms of random signs would give, up to a limit."""
+        return float(np.sqrt(np.clip(self._size / self._noise, 1, _MOST_AVERAGING**2))) if self._noise else 1.0
 
     def error(self, sketch: Sketch) -> float:
         values = np.zeros_like(self._exact)

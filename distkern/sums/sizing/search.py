@@ -15,7 +15,7 @@ from distkern.engine.layout import READ_BYTES_PER_SECOND, stored_bytes
 from distkern.engine.threads import single_threaded_blas
 from distkern.kernels.slicing import NotSliceableError
 from distkern.sums.problem import Problem
-from distkern.sums.results import described
+from distkern.sums.results import sizes_of
 from distkern.sums.sizing.ladder import Ladder
 from distkern.sums.sizing.pilot import Pilot
 from distkern.sums.sketching import Estimate, Sketch, estimate
@@ -33,8 +33,8 @@ _LONGEST_STEP = 4
 _TRIAL_SHARE = 0.1
 # A ladder that may yet accelerate is climbed against the evidence if a trial costs this share of the best hope.
 _GAMBLE_SHARE = 0.05
-# A method that was asked for by name is given so many seconds before it is given up, if the exact sum takes fewer.
-_PATIENCE = 30.0
+# A method that was asked for by name is given up if it needs this many times the exact sum's time, and so many seconds.
+_PATIENCE, _PATIENT_SECONDS = 10, 5.0
 # A rival must promise this share of the time to be worth a change of course.
 _CLEAR_GAIN = 0.8
 # The interpreter's time for one trial.
@@ -108,7 +108,7 @@ class Search:
     def _trial_seconds(self, ladder: Ladder, size: int) -> float:
         return min(self._pilot_seconds(ladder, size), self._sketch_seconds(ladder, size) + _TRIAL_SECONDS)
 
-    def _next(self, limit: float, patient: bool) -> tuple[_Climb, int] | None:
+    def _next(self, limit: float) -> tuple[_Climb, int] | None:
         aim = _PILOT_AIM * self._rtol
         hopes = [(climb, size) for climb in self._climbs if (size := climb.hope(aim))]
         promised = [self.seconds(c.ladder, size) / (1 if c.errors else _CLEAR_GAIN) for c, size in hopes]
@@ -120,7 +120,7 @@ class Search:
                 cheap = self._trial_seconds(climb.ladder, size) <= _GAMBLE_SHARE * min(best, limit)
                 if cheap and self.seconds(climb.ladder, size) < _CLEAR_GAIN * min(best, limit):
                     gambles.append((climb, size))
-        if best < limit or (patient and hopes):
+        if best < limit:
             climb, size = hopes[promised.index(best)]
             gambles = [gamble for gamble in gambles if gamble[0] is not climb] or [(climb, climb.step(size))]
         return min(gambles, key=lambda gamble: self.seconds(gamble[0].ladder, gamble[1]), default=None)
@@ -133,7 +133,7 @@ class Search:
             if piloted:
                 predicted = self._pilot.error(sketch)
                 self.spent += self._pilot_seconds(ladder, size)
-        name = described(sketch.method, sketch.details)
+        name = sizes_of(sketch.details)
         time = format_time(self.seconds(ladder, size))
         if predicted is not None:
             climb.errors[size], error = predicted, predicted * climb.correction
@@ -159,15 +159,15 @@ class Search:
 
     def run(self, exact_seconds: float, patient: bool) -> tuple[Sketch, Estimate | None] | None:
         """The first sketch to pass. Unless `patient`, none that would be slower than the exact sum is tried."""
-        limit = max(exact_seconds, _PATIENCE) if patient else _CLEAR_GAIN * exact_seconds
-        while choice := self._next(limit, patient):
+        limit = max(_PATIENCE * exact_seconds, _PATIENT_SECONDS) if patient else _CLEAR_GAIN * exact_seconds
+        while choice := self._next(limit):
             climb, size = choice
             if not patient and self.spent + self._trial_seconds(climb.ladder, size) > _TRIAL_SHARE * exact_seconds:
-                climb.closed = True
+                climb.closed, climb.verdict = True, f"{climb.verdict}; a larger trial would cost too much"
                 continue
             try:
                 if passed := self._try(climb, size):
-                    climb.closed = True
+                    climb.closed, climb.verdict = True, f"{climb.verdict}: chosen"
                     return passed
             except NotSliceableError as error:
                 climb.closed, climb.verdict = True, str(error)
@@ -179,5 +179,5 @@ class Search:
             size = climb.hope(_PILOT_AIM * self._rtol)
             outlook = f"; rtol needs at least {format_time(self.seconds(climb.ladder, size))}" if size else ""
             outlook = outlook if size or climb.closed else "; rtol is out of its reach"
-            lines.append(f"{climb.ladder.name}: {climb.verdict.removeprefix(climb.ladder.name + ' ')}{outlook}")
+            lines.append(f"{climb.ladder.name}: {climb.verdict}{outlook}")
         return lines
