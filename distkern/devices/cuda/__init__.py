@@ -1,1 +1,1 @@
-"""The CUDA device, through CuPy. Its sources are compiled by NVRTC on first use, so no toolkit is needed."""
+"""The CUDA device, through CuPy. Its sources are compiled by NVRTC on first use, and CuPy caches the result."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -101,8 +102,10 @@ class CudaDevice(FramedDevice):
         return splines.gather(grids, points, coefficients)
 
     def read_ahead(self, items: Iterator[Item]) -> Iterator[Item]:
+        context = copy_context()
+
         def fetch() -> list[Item]:
-            return list(islice(items, 1))
+            return context.run(list, islice(items, 1))
 
         with ThreadPoolExecutor(1, "distkern-reader") as reader:
             coming = reader.submit(fetch)
