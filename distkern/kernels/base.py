@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
-from scipy import special
+import scipy
 
 from distkern.arrays import Array, to_host
 from distkern.kernels.formula import Formula, record
@@ -151,7 +151,7 @@ class ScaledKernel(Kernel):
     def log_integral(self, dimension: int) -> float:
         if dimension >= self.mellin_strip:
             return math.inf
-        log_sphere = math.log(2) + dimension / 2 * math.log(math.pi) - special.gammaln(dimension / 2)
+        log_sphere = math.log(2) + dimension / 2 * math.log(math.pi) - scipy.special.gammaln(dimension / 2)
         log_volume = np.log(np.broadcast_to(self.lengths, dimension)).sum()
         return float(log_sphere + self.log_mellin(float(dimension)) + log_volume)
 
@@ -213,9 +213,7 @@ class Squared(Kernel):
 
 def median_distance(sample: Array) -> float:
     """The median of the positive distances between rows. Ties are left out, since they could make it 0."""
-    from scipy.spatial.distance import pdist
-
-    distances = pdist(to_host(sample).astype(np.float64))
+    distances = scipy.spatial.distance.pdist(to_host(sample).astype(np.float64))
     distances = distances[distances > 0]
     if not len(distances):
         raise ValueError('scale="median" needs two different rows, but all rows seen are equal. Give the scale.')

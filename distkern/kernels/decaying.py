@@ -6,8 +6,7 @@ from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
-from scipy.special import loggamma
+import scipy
 
 from distkern.arrays import Array
 from distkern.kernels.base import Kernel, ScaledKernel, positive_parameter
@@ -15,6 +14,10 @@ from distkern.kernels.slicing import NotSliceableError, Profile, invert_mellin, 
 from distkern.kernels.tables import Table
 
 _LOG_2 = math.log(2)
+
+
+def _log_gamma(z: Any) -> Any:
+    return scipy.special.loggamma(z)
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Gaussian(ScaledKernel):
         return self.stretched(math.sqrt(0.5))
 
     def log_mellin(self, s: Any) -> Any:
-        return (s / 2 - 1) * _LOG_2 + loggamma(s / 2)
+        return (s / 2 - 1) * _LOG_2 + _log_gamma(s / 2)
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ class Laplace(ScaledKernel):
         return self.stretched(0.5)
 
     def log_mellin(self, s: Any) -> Any:
-        return loggamma(s)
+        return _log_gamma(s)
 
 
 @dataclass(frozen=True)
@@ -119,14 +122,16 @@ class Matern(ScaledKernel):
 
     def log_mellin(self, s: Any) -> Any:
         nu = self.nu
-        return (s - 1) * _LOG_2 + loggamma(s / 2) + loggamma(s / 2 + nu) - loggamma(nu) - s / 2 * math.log(2 * nu)
+        return (s - 1) * _LOG_2 + _log_gamma(s / 2) + _log_gamma(s / 2 + nu) - _log_gamma(nu) - s / 2 * math.log(2 * nu)
 
     def sliced_square(self, dimension: int, reach: float) -> Profile:
         nu = self.nu
 
         def log_mellin(s: Array) -> Any:
-            gammas = loggamma(s / 2 + 2 * nu) + 2 * loggamma(s / 2 + nu) + loggamma(s / 2) - loggamma(s + 2 * nu)
-            return (s - 1) * _LOG_2 + gammas - 2 * loggamma(nu) - s / 2 * math.log(2 * nu)
+            gammas = (
+                _log_gamma(s / 2 + 2 * nu) + 2 * _log_gamma(s / 2 + nu) + _log_gamma(s / 2) - _log_gamma(s + 2 * nu)
+            )
+            return (s - 1) * _LOG_2 + gammas - 2 * _log_gamma(nu) - s / 2 * math.log(2 * nu)
 
         return invert_mellin(log_mellin, math.inf, dimension)
 
@@ -150,8 +155,8 @@ def _matern_table(nu: float) -> Table:
 
     def function(log_z: Array) -> Array:
         z = np.exp(log_z)
-        bessel = special.kve(nu, z)
-        direct = (1 - nu) * _LOG_2 - special.gammaln(nu) + nu * log_z + np.log(bessel)
+        bessel = scipy.special.kve(nu, z)
+        direct = (1 - nu) * _LOG_2 - scipy.special.gammaln(nu) + nu * log_z + np.log(bessel)
         # K_ν overflows only where two terms of the series are exact to rounding.
         series = z - z**2 / (4 * (nu - 1)) + z**4 / (32 * (nu - 1) ** 2 * (nu - 2)) if nu > 2 else z
         return np.where(np.isfinite(bessel), direct, series)
@@ -162,7 +167,9 @@ def _matern_table(nu: float) -> Table:
 @lru_cache(maxsize=16)
 def _matern_decay_table(nu: float) -> Table:
     """The log of minus the Matérn function's logarithmic derivative, for ν ≤ 1."""
-    return Table.fit(lambda u: np.log(special.kve(1 - nu, np.exp(u)) / special.kve(nu, np.exp(u))), *_LOG_RANGE)
+    return Table.fit(
+        lambda u: np.log(scipy.special.kve(1 - nu, np.exp(u)) / scipy.special.kve(nu, np.exp(u))), *_LOG_RANGE
+    )
 
 
 @dataclass(frozen=True)
@@ -198,7 +205,7 @@ class Cauchy(ScaledKernel):
         return replace(self, beta=2 * self.beta)
 
     def log_mellin(self, s: Any) -> Any:
-        return loggamma(s / 2) + loggamma(self.beta - s / 2) - loggamma(self.beta) - _LOG_2
+        return _log_gamma(s / 2) + _log_gamma(self.beta - s / 2) - _log_gamma(self.beta) - _LOG_2
 
     @property
     def mellin_strip(self) -> float:
@@ -233,7 +240,7 @@ class SlicedLaplace(ScaledKernel):
         return np.where(q > 0, -0.5 * np.exp(log_slope), 0.0)
 
     def log_mellin(self, s: Any) -> Any:
-        return loggamma(s) - (0 if self.dimension == 1 else log_power_factor(-s, self.dimension or 1))
+        return _log_gamma(s) - (0 if self.dimension == 1 else log_power_factor(-s, self.dimension or 1))
 
     @property
     def mellin_strip(self) -> float:
@@ -252,7 +259,7 @@ def _sliced_laplace_table(dimension: int | None, moment: int) -> Table:
     """log E |ξ₁|^moment exp(-r |ξ₁|), against log r."""
     if dimension is None:
         raise ValueError("SlicedLaplace depends on the dimension: call resolved(dimension) first.")
-    nodes, weights = special.roots_legendre(96)
+    nodes, weights = scipy.special.roots_legendre(96)
 
     def integral(r: Array, power: int) -> Any:
         # Over the angle from the equator, as far as either factor of the integrand is above rounding.
@@ -298,6 +305,6 @@ class Epanechnikov(ScaledKernel):
             if dimension != 2:
                 return np.where(t < 1, inside, 0.0)
             x = np.maximum(t, 1) ** -2
-            return np.where(t < 1, inside, -x / 6 * special.hyp2f1(1, 1.5, 4, x))
+            return np.where(t < 1, inside, -x / 6 * scipy.special.hyp2f1(1, 1.5, 4, x))
 
         return profile

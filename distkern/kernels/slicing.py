@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
-from scipy import fft, special
+import scipy
 
 from distkern.arrays import Array
 
@@ -27,15 +27,15 @@ class NotSliceableError(ValueError):
 
 def log_power_factor(power: Any, dimension: int) -> Any:
     """log C(a), where r^a slices to C(a) t^a."""
-    gamma = special.loggamma
+    gamma = scipy.special.loggamma
     return np.log(np.pi) / 2 + gamma((dimension + power) / 2) - gamma(dimension / 2) - gamma((power + 1) / 2)
 
 
 def sliced_power(power: float, logs: int, dimension: int) -> Profile:
     """The slice of r^power · log(r)^logs for logs ≤ 2, by differentiating C(a) t^a in a."""
     halves = np.array([dimension + power, 1 + power]) / 2
-    shift = np.subtract(*special.digamma(halves)) / 2
-    spread = np.subtract(*special.polygamma(1, halves)) / 4 if logs == 2 else 0.0
+    shift = np.subtract(*scipy.special.digamma(halves)) / 2
+    spread = np.subtract(*scipy.special.polygamma(1, halves)) / 4 if logs == 2 else 0.0
     factor = np.exp(log_power_factor(power, dimension))
     return lambda t: factor * t**power * ((np.log(t) + shift) ** logs + spread)
 
@@ -48,12 +48,12 @@ def invert_mellin(log_mellin: Profile, strip: float, dimension: int) -> Profile:
     period = 36 / c
     highest = 14 * np.sqrt(dimension) + 60
     s = c + 2j * np.pi / period * np.arange(int(highest * period / (2 * np.pi)))
-    size = fft.next_fast_len(16 * len(s), real=True)
+    size = scipy.fft.next_fast_len(16 * len(s), real=True)
     spectrum = np.exp(log_mellin(s) + log_power_factor(-s, dimension))
     step = period / size
     reach = int(36 / step)
     index = np.arange(-reach, reach)
-    values = fft.irfft(spectrum.conj(), size)[index] / step * np.exp(-c * step * index)
+    values = scipy.fft.irfft(spectrum.conj(), size)[index] / step * np.exp(-c * step * index)
 
     def profile(t: Array) -> Array:
         """Newton interpolation through eight neighbours in log t."""
@@ -74,7 +74,7 @@ def sphere_rule(dimension: int, count: int) -> tuple[Array, Array]:
     """Nodes and weights that average a smooth function of |ξ₁| over the sphere."""
     if dimension == 1:
         return np.ones(1), np.ones(1)
-    nodes, weights = special.roots_legendre(count)
+    nodes, weights = scipy.special.roots_legendre(count)
     angles = (nodes + 1) / 2 * min(np.pi / 2, 9 / np.sqrt(dimension))
     weights = weights * np.cos(angles) ** (dimension - 2)
     return np.sin(angles), weights / weights.sum()
@@ -101,12 +101,12 @@ def _fit_basis(t: Array, dimension: int) -> Array:
 @lru_cache(maxsize=8)
 def _fit_operator(dimension: int) -> tuple[Array, Array, Array, Array, Array]:
     """The SVD of the map from penalised coefficients to F at the fitting radii, and a rule for E over ξ₁."""
-    from scipy.interpolate import make_interp_spline
-
     nodes, weights = sphere_rule(dimension, 1024)
     # E cos(z ξ₁) is smooth, so one fine table serves all radii and modes.
     z = _fundamental(dimension) * np.arange(0, _FIT_MODES, 1 / 16)
-    mean_cosine = make_interp_spline(np.arange(0, _FIT_MODES, 1 / 16), np.cos(np.outer(z, nodes)) @ weights, k=7)
+    mean_cosine = scipy.interpolate.make_interp_spline(
+        np.arange(0, _FIT_MODES, 1 / 16), np.cos(np.outer(z, nodes)) @ weights, k=7
+    )
     matrix = np.c_[mean_cosine(np.outer(_FIT_RADII, np.arange(_FIT_MODES))), _FIT_RADII * (nodes @ weights)]
     penalty = np.r_[np.hypot(1, np.arange(_FIT_MODES)), 1 / np.sqrt(dimension)]
     left, singular, right = np.linalg.svd(matrix / penalty, full_matrices=False)
