@@ -10,7 +10,6 @@ import numpy as np
 
 from distkern.arrays import Array, to_host
 from distkern.devices.base import DOUBLE_TOLERANCE, SINGLE_TOLERANCE, Device, SliceGrids
-from distkern.devices.cuda.device import CudaDevice
 from distkern.kernels import Gaussian, Laplace
 
 
@@ -50,6 +49,8 @@ def _small_cases(device: Device) -> Iterator[tuple[str, Array, float]]:
 
 def checked_device(cupy: Any, cpu: Device) -> Device:
     """The CUDA device, or an error if it does not give the CPU's results."""
+    from distkern.devices.cuda.device import CudaDevice
+
     device = CudaDevice(cupy)
     advice = 'Set distkern.device to "cpu" to work without it.'
     try:
