@@ -46,11 +46,11 @@ def definite_kernel(kernel: Kernel, points: Points) -> Kernel:
     return kernel
 
 
-def warn_of_narrow(kernel: Kernel) -> None:
+def warn_of_narrow(kernel: Kernel, depth: int = 4) -> None:
     warnings.warn(
         f"The bandwidth of {kernel} is so narrow for these points that the kernel matrix is diagonal. "
         'Give a larger scale, or scale="median".',
-        stacklevel=4,
+        stacklevel=depth,
     )
 
 

@@ -1,0 +1,246 @@
+"""From landmarks to eigenpairs that meet a tolerance, by the cheapest route that can show they do.
+
+Project on the landmarks, and measure the residuals on probes. If they are too large, double the landmarks while that is
+cheaper than a pass over all pairs. Then refine by such passes.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from distkern.arrays import Array
+from distkern.config import memory_budget
+from distkern.data import Saveable
+from distkern.devices import SINGLE_TOLERANCE
+from distkern.quadrature.nodes import product
+from distkern.spectral import probes
+from distkern.spectral.functions import Functions, signs
+from distkern.spectral.landmarks import Landmarks, given_landmarks, more_pivots, named_landmarks, overlooked
+from distkern.spectral.operator import Arithmetic, Operator
+from distkern.spectral.refinement import Demand, refine
+from distkern.spectral.subspace import NEGLIGIBLE, Basis, Subspace
+
+# Landmarks to begin with: at least so many, and so many for each pair in the block.
+_LEAST_LANDMARKS, _LANDMARKS_PER_PAIR = 256, 4
+# A fold holds about six matrices of landmarks by landmarks.
+_BYTES_PER_ENTRY = 48
+# One doubling of the landmarks seldom cuts the residuals by more than this.
+_BEST_GAIN = 6.0
+# Rounding, and pairs left out, may take this share of the residual allowed; with no tolerance, of this one.
+_ERROR_SHARE, _USUAL_RTOL = 0.01, 1e-2
+# A trace of E below this share of K(x, x) means that the landmarks span all there is.
+_EXHAUSTED = 100 * NEGLIGIBLE
+# Probes are worth it up to this share of the rows.
+_PROBE_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Settings:
+    count: int
+    landmarks: Any
+    n_landmarks: int | None
+    extraction: str
+    rtol: float | None
+    max_iter: int
+    seed: int
+
+    @property
+    def block(self) -> int:
+        """The pairs wanted, and guards."""
+        return self.count + (0 if self.rtol is None else max(8, self.count // 4))
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum(Saveable, kind="spectral.spectrum"):
+    """The pairs that were found. Those past the operator's rank are zero."""
+
+    functions: Functions
+    eigenvalues: Array
+    residuals: Array
+    bounds: Array
+    squared_norms: Array  # in the kernel's own space
+    gram: Array  # in L²(ω)
+    rescaled_eigenvalues: Array | None
+    passes: int
+    probed_rows: int
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    """The pairs of one subspace, probed."""
+
+    subspace: Subspace
+    ritz_values: Array
+    eigenvalues: Array
+    functions: Functions
+    probed: probes.Probed
+    demand: Demand
+    arithmetic: Arithmetic
+    excess: float  # the largest residual, as a multiple of what is allowed
+    certain: bool  # whether the probes suffice, and no eigenvalue can have been overlooked
+
+
+def _try(operator: Operator, subspace: Subspace, settings: Settings, ritz: bool) -> _Trial:
+    ritz_values, vectors = subspace.ritz(settings.block)
+    eigenvalues = ritz_values
+    if not ritz:
+        kept = np.flatnonzero(subspace.gram.diagonal() > NEGLIGIBLE * operator.peak)[: settings.block]
+        eigenvalues, vectors = subspace.gram.diagonal()[kept], np.eye(len(subspace.gram))[:, kept]
+    functions = subspace.functions(operator, eigenvalues, vectors)
+    demand = Demand(settings.count, settings.rtol or _USUAL_RTOL, subspace.largest(eigenvalues))
+    exhausted = subspace.trace <= _EXHAUSTED * operator.peak
+    if not len(eigenvalues):
+        nothing = probes.Probed(np.zeros(0), np.zeros((3, 0)), subspace.draw.sample(operator, 0))
+        return _Trial(subspace, ritz_values, eigenvalues, functions, nothing, demand, Arithmetic(), 0.0, exhausted)
+    last = float(eigenvalues[: settings.count].min())
+    arithmetic = Arithmetic.within(_ERROR_SHARE * demand.rtol * last, demand.largest, operator.rows)
+    allowed = demand.allowed(functions, eigenvalues, operator.peak)
+
+    def measure(size: int) -> tuple[probes.Probed, float]:
+        probed = probes.probe(operator, functions, eigenvalues, subspace.draw.sample(operator, size), arithmetic)
+        return probed, float((probed.residuals / allowed).max()) / (1 if probed.sample.whole else probes.ESTIMATE_SHARE)
+
+    probed, excess = measure(probes.ALL_ROWS if operator.rows <= probes.ALL_ROWS else probes.LEAST_PROBES)
+    needed = 0.0 if probed.sample.whole or exhausted else probes.probes_needed(subspace.trace, demand.rtol * last)
+    certain = probed.sample.whole or (ritz and needed <= min(probes.MOST_PROBES, _PROBE_SHARE * operator.rows))
+    certain = certain and excess <= 1 and settings.rtol is not None
+    if certain and not exhausted:
+        whole_block = len(eigenvalues) >= settings.count
+        certain = whole_block and (
+            subspace.trace <= last / 2 or probes.unexplained_norm(operator, subspace) <= last / 2
+        )
+    if certain and needed > probes.LEAST_PROBES:
+        probed, excess = measure(math.ceil(needed))
+    return _Trial(
+        subspace, ritz_values, eigenvalues, functions, probed, demand, arithmetic, excess, certain and excess <= 1
+    )
+
+
+def _most_landmarks(settings: Settings) -> int:
+    return max(2 * settings.block, math.isqrt(memory_budget() // _BYTES_PER_ENTRY))
+
+
+def _worth_growing(operator: Operator, trial: _Trial, settings: Settings) -> bool:
+    """Whether doubling the landmarks is cheap beside a pass over all pairs, or is likely to save one."""
+    basis = trial.subspace.basis
+    if 2 * len(basis) > _most_landmarks(settings) or trial.subspace.trace <= _EXHAUSTED * operator.peak:
+        return False
+    one_pass = operator.rows * operator.pair_seconds(trial.arithmetic.tolerance, settings.block)
+    share = 4 * basis.work("", operator).seconds / one_pass
+    return share <= 0.5 or (share <= 3 and trial.excess <= _BEST_GAIN)
+
+
+def _bounds(operator: Operator, trial: _Trial, lower: Array, energy: float | None) -> Array:
+    """Enclosures of the true eigenvalues, in order, from Ritz values `lower` and, if known, Σλ² before centring."""
+    rounding, found = _EXHAUSTED * operator.peak, np.pad(trial.ritz_values, (0, len(lower)))[: len(lower)]
+    upper = found + trial.subspace.trace
+    if energy is not None:
+        single = trial.arithmetic.tolerance >= SINGLE_TOLERANCE or operator.measure.points.dtype == np.float32
+        energy *= 1 + (SINGLE_TOLERANCE if single else 1e-10)
+        rounding += trial.arithmetic.cutoff
+        matrix = trial.subspace.gram + np.outer(trial.subspace.means, trial.subspace.means)
+        upper = np.minimum(upper, found + math.sqrt(max(energy - np.square(matrix).sum(), 0)))
+        sure = np.maximum(lower - rounding, 0)
+        upper = np.minimum(upper, np.sqrt(np.maximum(sure**2 + energy - sure @ sure, 0)))
+    return np.column_stack(
+        [np.maximum(lower - rounding, 0), np.minimum.accumulate(np.maximum(upper, lower)) + rounding]
+    )
+
+
+def _first_basis(operator: Operator, landmarks: Landmarks, settings: Settings) -> tuple[Basis, Array | None]:
+    """The basis and, for the quadrature's extraction, the rescaled eigenvalues cθ."""
+    if settings.extraction == "ritz" and len(landmarks.points) <= _most_landmarks(settings):
+        return Basis.spanning(operator.kernel, landmarks.points), None
+    points, weights = landmarks.weighted(operator)
+    count = settings.block * (2 if settings.extraction == "ritz" else 1)
+    basis, values = Basis.of_quadrature(operator.kernel, points, weights, count)
+    if settings.extraction == "ritz":
+        return basis, None
+    measure = operator.measure
+    factor = weights @ measure.distortion_at(points) / (weights @ product(measure.squared, points, weights))
+    return basis, factor / measure.weight * values
+
+
+def fit_spectrum(operator: Operator, settings: Settings) -> Spectrum:
+    count, seed, ritz = settings.count, settings.seed, settings.extraction == "ritz"
+    if isinstance(settings.landmarks, str):
+        size = settings.n_landmarks or max(_LEAST_LANDMARKS, _LANDMARKS_PER_PAIR * settings.block)
+        name = "energy" if settings.landmarks == "auto" and not ritz else settings.landmarks
+        landmarks, grow = named_landmarks(name, operator, size, seed), name == "auto" and settings.n_landmarks is None
+    else:
+        landmarks, grow = given_landmarks(settings.landmarks, operator), False
+    basis, rescaled = _first_basis(operator, landmarks, settings)
+
+    def trial_of(basis: Basis, ritz: bool = True) -> _Trial:
+        size = probes.ALL_ROWS if settings.rtol is None else probes.MOST_PROBES
+        return _try(operator, Subspace.scan(operator, basis, size, seed, evenly=not ritz), settings, ritz)
+
+    trial = trial_of(basis, ritz)
+    short = len(trial.eigenvalues) < count and trial.subspace.trace > _EXHAUSTED * operator.peak
+    if short and settings.rtol is None and not isinstance(settings.landmarks, str):
+        raise ValueError(
+            f"The landmarks give only {len(trial.eigenvalues)} of the {count} eigenpairs. Give more landmarks, or an rtol."
+        )
+    while short or (
+        settings.rtol is not None and not trial.certain and grow and _worth_growing(operator, trial, settings)
+    ):
+        size = len(trial.subspace.basis)
+        basis = trial.subspace.basis.extended(more_pivots(operator, trial.subspace, max(size, settings.block), seed))
+        if len(basis) <= size:
+            break
+        trial, ritz = trial_of(basis), True
+        short = len(trial.eigenvalues) < count and trial.subspace.trace > _EXHAUSTED * operator.peak
+
+    if settings.rtol is None or trial.certain or not len(trial.eigenvalues):
+        eigenvalues, found = trial.eigenvalues[:count], trial.probed.extremes[:, :count]
+        functions = trial.functions.mixed(np.eye(len(trial.functions), len(eigenvalues)))
+        matrix = np.eye(len(eigenvalues))
+        if not ritz:
+            kept = np.flatnonzero(trial.subspace.gram.diagonal() > NEGLIGIBLE * operator.peak)[:count]
+            matrix = trial.subspace.gram[np.ix_(kept, kept)] / np.sqrt(np.outer(eigenvalues, eigenvalues))
+        residuals, norms, passes, rows = (
+            trial.probed.residuals[:count],
+            1 / eigenvalues,
+            0,
+            len(trial.probed.sample.points),
+        )
+        lower, energy = trial.ritz_values, None
+    else:
+        objective = operator.measure.objective(
+            rtol=SINGLE_TOLERANCE if operator.rows > probes.ALL_ROWS else None, method="exact"
+        )
+        missed = overlooked(
+            operator, trial.subspace.basis, objective.distortion, trial.eigenvalues[:count].min(), settings.block
+        )
+        if len(missed) or not ritz:
+            subspace = Subspace.scan(operator, trial.subspace.basis.extended(missed), 0, seed)
+            values, vectors = subspace.ritz(settings.block)
+            trial = replace(
+                trial, subspace=subspace, ritz_values=values, functions=subspace.functions(operator, values, vectors)
+            )
+        refined = refine(operator, trial.functions, trial.demand, trial.arithmetic, settings.max_iter)
+        functions, eigenvalues, found = refined.functions, refined.eigenvalues[:count], refined.extremes
+        residuals, norms, passes, rows = refined.residuals, refined.squared_norms, refined.passes, operator.rows
+        matrix, lower, energy = (
+            np.eye(len(eigenvalues)),
+            refined.eigenvalues,
+            objective.energy / operator.measure.weight**2,
+        )
+
+    def padded(values: Array, size: int = count) -> Array:
+        return np.pad(values, (0, max(0, size - len(values))))[:size]
+
+    mixing = signs(found)[:, None] * np.eye(len(eigenvalues), count)
+    return Spectrum(
+        functions.mixed(mixing),
+        padded(eigenvalues),
+        padded(residuals / eigenvalues),
+        _bounds(operator, trial, padded(lower, settings.block), energy)[:count],
+        padded(norms),
+        mixing.T @ matrix @ mixing,
+        None if rescaled is None else padded(rescaled),
+        passes,
+        rows,
+    )
