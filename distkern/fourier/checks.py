@@ -1,0 +1,51 @@
+"""Checks of the arguments that recur in this package, and the identity of rows of integers."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from distkern.arrays import Array, to_host
+
+# A frequency times a lattice's generator, both below this, fits 64 bits.
+LARGEST_INTEGER = 2**31 - 1
+
+
+def as_count(value: Any, name: str, least: int = 1, most: int = LARGEST_INTEGER) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise ValueError(f"{name} must be a whole number from {least} to {most}; got {value!r}.")
+    return int(value)
+
+
+def as_frequencies(values: Any) -> Array:
+    """Rows of int64. A flat list is one column."""
+    given = to_host(values)
+    if given.ndim not in (1, 2):
+        raise ValueError(f"frequencies has shape {given.shape}, but must be (terms, dim).")
+    if given.dtype.kind not in "iuf" or not (given == np.rint(given)).all():
+        raise ValueError("frequencies must be whole numbers.")
+    if ((given > LARGEST_INTEGER) | (given < -LARGEST_INTEGER)).any():
+        raise ValueError(f"frequencies must be at most {LARGEST_INTEGER} in size.")
+    return (given[:, None] if given.ndim == 1 else given).astype(np.int64)
+
+
+def row_keys(rows: Array) -> Array:
+    """One sortable value for each row, equal for equal rows only. An index into the full grid would overflow."""
+    packed = np.ascontiguousarray(rows if rows.shape[1] else np.zeros((len(rows), 1)), np.int32)
+    return packed.view(f"V{4 * packed.shape[1]}").ravel()
+
+
+def first_occurrences(rows: Array) -> Array:
+    """The positions of the distinct rows, in order."""
+    return np.sort(np.unique(row_keys(rows), return_index=True)[1])
+
+
+def distinct(rows: Array) -> Array:
+    return rows[first_occurrences(rows)]
+
+
+def positions(rows: Array, among: Array) -> Array:
+    """Where each row is among distinct others, or -1."""
+    _, first, inverse = np.unique(row_keys(np.concatenate([among, rows])), return_index=True, return_inverse=True)
+    found = first[inverse[len(among) :]]
+    return np.where(found < len(among), found, -1)
