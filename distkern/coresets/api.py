@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any, Unpack
 
-import numpy as np
-
 from distkern.arrays import module_of
 from distkern.coresets.checks import check_size, open_kernel, single_suffices, whole_number
 from distkern.coresets.compress import Thinning
@@ -96,6 +94,7 @@ def thin(
 
     Examples
     --------
+    >>> import numpy as np
     >>> import distkern as dk
     >>> X = np.random.default_rng(0).normal(size=(5000, 2))
     >>> coreset = dk.thin(X, 50, kernel=dk.Gaussian("median"))

@@ -21,11 +21,13 @@ from distkern.coresets.tree import ARITY, Node, Tree
 from distkern.engine import Block, Work
 
 # A node keeps at least this many points, since a smaller halving is all overhead.
-_FEWEST = 256
+_FEWEST = 192
 # The root takes at most this share of the budget. The nodes that wait for their siblings take about as much again.
 _ROOT_SHARE = 1 / 2
+# A budget is never taken to be too small for this many rows.
+_ALWAYS = 2048
 # Kernel values for each pair of points in a halving with swaps, in units of a tiled pair, and the set-up of a halving.
-_HALVING_PAIRS, _HALVING_SECONDS = 3.0, 1.5e-4
+_HALVING_PAIRS, _HALVING_SECONDS = 2.5, 1.5e-4
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ def shares_of(sample: Sample, slots: int) -> Array:
 
 def most_rows(source: Source) -> int:
     """How many rows one task may halve or swap among."""
-    return max(2 * ARITY * _FEWEST, int(_ROOT_SHARE * memory_budget()) // source.held_bytes)
+    return max(_ALWAYS, int(_ROOT_SHARE * memory_budget()) // source.held_bytes)
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class Compression:
     rows: int
     total: float
     counts: tuple[int, ...]
-    quick_levels: int  # the lowest levels, whose nodes keep several times what they need to
+    quick_levels: int  # the lowest levels, whose nodes keep so many that the greedy halver needs no swaps
 
     @classmethod
     def plan(cls, thinning: Thinning, source: Source, size: int, oversampling: int) -> Self:
@@ -95,19 +97,26 @@ class Compression:
 
     def seconds(self, dimension: int) -> float:
         """The rough cost for each row."""
-        pair = _HALVING_PAIRS * self.thinning.kernel.seconds(dimension)
-        inputs = [self.rows / ARITY ** len(self.counts), *(ARITY * count for count in self.counts)]
-        costs = [(_HALVING_SECONDS + pair * rows**2) / ARITY**level for level, rows in enumerate(inputs[:-1])]
-        return sum(costs) / inputs[0]
+        thinning, seconds, rows = self.thinning, 0.0, self.rows / ARITY ** len(self.counts)
+        pair = max(thinning.kernel.seconds(dimension), (thinning.split or thinning.kernel).seconds(dimension))
+        for level, count in enumerate(self.counts):
+            if rows > count:
+                pairs = rows**2 * (_HALVING_PAIRS if self._swaps(level) else 1)
+                seconds += (_HALVING_SECONDS + pair * pairs) * ARITY ** (len(self.counts) - level)
+            rows = ARITY * min(rows, count)
+        return seconds / self.rows
+
+    def _swaps(self, level: int) -> bool:
+        return self.thinning.halver != "greedy" or level >= self.quick_levels
 
     def _leaf(self, node: Node, block: Block) -> Sample:
         return self._join(node, [block_sample(block, self.total)])
 
     def _join(self, node: Node, children: list[Sample]) -> Sample:
         sample, thinning = concatenated(children), self.thinning
-        if node.level == len(self.counts):
+        if node.level == len(self.counts) or len(sample) <= self.counts[node.level]:
             return sample
-        if thinning.halver == "greedy" and node.level < self.quick_levels:
+        if not self._swaps(node.level):
             thinning = replace(thinning, passes=0)
         delta = thinning.delta * (node.stop - node.start) / self.rows / len(self.counts)
         return thinning.reduced(sample, self.counts[node.level], node.rng(thinning.seed, "compress"), delta)

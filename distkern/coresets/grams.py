@@ -86,11 +86,11 @@ def as_gram(matrix: Array | Gram) -> Gram:
         return matrix
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"A Gram matrix must be square; got shape {matrix.shape}.")
-    return StoredGram(np.require(matrix, np.float32 if matrix.dtype == np.float32 else np.float64, "CAW"))
+    return StoredGram(np.require(matrix, np.float32 if matrix.dtype == np.float32 else np.float64, ["C", "A", "W"]))
 
 
 def centred(matrix: Array) -> Array:
     """The matrix of the points' features less their mean, in float64. It is positive semidefinite for -r too."""
     matrix = matrix - matrix.mean(axis=0, dtype=np.float64)
     matrix -= matrix.mean(axis=1, keepdims=True)
-    return matrix
+    return np.asarray(matrix)

@@ -24,7 +24,7 @@ HALVERS: dict[str, Callable[[Gram, Array, np.random.Generator, float], Array]] =
 
 def evenly_spaced(shares: Array) -> Array:
     """Standard thinning: how often each point is met by equal steps through the shares, which end on the last."""
-    return np.diff(np.floor(np.cumsum(shares) + 1e-6), prepend=0).astype(np.int64)
+    return np.asarray(np.diff(np.floor(np.cumsum(shares) + 1e-6), prepend=0), np.int64)
 
 
 def round_shares(

@@ -97,10 +97,12 @@ def _gram_schmidt(inverse: Array, shares: Array, uniforms: Array, left: int) -> 
     """Walks until `left` points are undecided. Fixing a point takes a rank-one term from `inverse`, kept in `terms`."""
     count = len(shares)
     terms, direction, moving = np.empty((count, count)), np.empty(count), np.ones(count, np.bool_)
-    fixed, pivot = 0, -1
+    fixed, pivot = np.int64(0), count - 1
+    _reduced_row(inverse, terms, fixed, pivot, direction)
     while count - fixed > left:
-        if pivot < 0 or not moving[pivot]:
-            pivot = count - 1 - np.argmax(moving[::-1])
+        if not moving[pivot]:
+            while not moving[pivot]:
+                pivot -= 1
             _reduced_row(inverse, terms, fixed, pivot, direction)
         up, down = np.inf, np.inf
         for point in range(count):
@@ -115,7 +117,9 @@ def _gram_schmidt(inverse: Array, shares: Array, uniforms: Array, left: int) -> 
             if moving[point] and not 0 < shares[point] < 1:
                 term = terms[fixed]
                 _reduced_row(inverse, terms, fixed, point, term)
-                term /= math.sqrt(max(term[point], 1e-300))
+                scale = 1 / math.sqrt(max(term[point], 1e-300))
+                for other in range(count):
+                    term[other] *= scale
                 for other in range(count):
                     direction[other] -= term[pivot] * term[other]
                 moving[point] = False
