@@ -1,17 +1,21 @@
 """The options that commands share. Each decorator turns its options into one argument, or into a context."""
 
+import csv
 import functools
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import fields
 from typing import Any
 
 import click
 import dask.config
-import numpy as np
 
-from distkern.data import Destination
+from distkern.cli.rows import RowOutput as RowOutput
+from distkern.cli.rows import check_output
+from distkern.cli.rows import row_output as row_output
+from distkern.cli.rows import write_rows as write_rows
+from distkern.config import setting
 from distkern.engine.local_cluster import local_cluster
 from distkern.kernels import KERNELS
 
@@ -59,6 +63,38 @@ def kernel_options(command: Command) -> Command:
     )
 
 
+def file_options(command: Command) -> Command:
+    """Says how the command's files are read, through `distkern.files`, and how much is logged."""
+
+    @functools.wraps(command)
+    def wrapper(verbose: bool, **arguments: Any) -> Any:
+        given = {name: arguments.pop(f"file_{name}") for name in ("columns", "header", "decimal", "encoding", "array")}
+        given = {name: value for name, value in given.items() if value is not None}
+        if verbose:
+            logging.basicConfig(format="%(asctime)s %(message)s")
+            logging.getLogger("distkern").setLevel(logging.INFO)
+        with dask.config.set({"distkern.files": setting("files") | given}):
+            return command(**arguments)
+
+    return with_options(
+        wrapper,
+        click.option(
+            "--columns",
+            "file_columns",
+            type=lambda text: [name.strip() for name in next(csv.reader([text]))],
+            metavar="A,B",
+            help="Read these columns, by name or by position from 0.",
+        ),
+        click.option("--header", "file_header", type=click.IntRange(0), help="The CSV row with the names; 0 for none."),
+        click.option(
+            "--decimal", "file_decimal", metavar="MARK", help="A CSV file's decimal mark, if it is ambiguous."
+        ),
+        click.option("--encoding", "file_encoding", type=click.Choice(["utf-8", "utf-16", "latin-1"])),
+        click.option("--array", "file_array", metavar="NAME", help="Which array of an .npz file."),
+        click.option("--verbose", "-v", is_flag=True, help="Log each phase."),
+    )
+
+
 def run_options(command: Command) -> Command:
     """Runs the command where the options say, and gives it `reading`, the keyword arguments for opening points."""
 
@@ -100,34 +136,24 @@ def run_options(command: Command) -> Command:
             default="raise",
             help="fill: read absent chunks as the fill value.",
         ),
+        file_options,
     )
 
 
 def output_options(command: Command) -> Command:
     """Gives the command `out` and `overwrite`."""
+
+    @functools.wraps(command)
+    def wrapper(out: str | None, overwrite: bool, **arguments: Any) -> Any:
+        given = click.get_current_context().params
+        check_output(out, overwrite, [value for name, value in given.items() if name != "out"])
+        return command(out=out, overwrite=overwrite, **arguments)
+
     return with_options(
-        command,
-        click.option("--out", "-o", metavar="PATH", help="Where to write the result. By default it is printed."),
+        wrapper,
+        click.option("--out", "-o", metavar="PATH", help="A .zarr, .csv, .parquet or .npy. By default it is printed."),
         click.option("--overwrite", is_flag=True, help="Replace an existing result."),
     )
 
 
 seed_option = click.option("--seed", "random_state", type=click.IntRange(0), default=0, show_default=True)
-
-
-class RowOutput:
-    """Where a command's rows go. Pass `destination` to the library as `out=`, then hand its values to `deliver`."""
-
-    def __init__(self, out: str | None) -> None:
-        self.destination: Destination | None = out
-
-    def deliver(self, values: Any, name: str) -> None:
-        """Prints the values, whose columns are called `name`, unless they were written."""
-        if self.destination is None:
-            np.savetxt(sys.stdout, np.asarray(values), fmt="%.17g", delimiter=",")
-
-
-@contextmanager
-def row_output(out: str | None, overwrite: bool) -> Iterator[RowOutput]:
-    """For a command that gives one row of results for each row of input."""
-    yield RowOutput(out)

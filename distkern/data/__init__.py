@@ -1,5 +1,9 @@
 """Points in, results out."""
 
+from distkern.data.files.finding import is_table_file
+from distkern.data.files.ingesting import ingest
+from distkern.data.files.reading import read_table
+from distkern.data.files.writing import write_table
 from distkern.data.inputs import PointsLike, Reading, as_points, as_targets, as_weights
 from distkern.data.outputs import Destination, Output, open_output
 from distkern.data.points import MemoryPoints, Points
@@ -16,6 +20,10 @@ __all__ = [
     "as_points",
     "as_targets",
     "as_weights",
+    "ingest",
+    "is_table_file",
     "load",
     "open_output",
+    "read_table",
+    "write_table",
 ]

@@ -51,7 +51,7 @@ class Call:
             fitted = {name: value for name, value in vars(estimator).items() if name.endswith("_")}
             given.update(estimator.get_params(deep=False), self=None if "fit" in function.__name__ else fitted)
         keys = [(name, content_key((given[name],), None)) for name in sorted(given) if name not in _INCIDENTAL]
-        return str(content_key((function.__module__, function.__qualname__, keys), None))
+        return str(content_key((function.__module__, function.__qualname__, keys, setting("files")), None))
 
     def job_key(self, *job: Any) -> str | None:
         """A hash of all that decides a job's result: its code, options and data."""

@@ -9,6 +9,7 @@ import zarr
 from zarr.storage import FsspecStore, LocalStore
 
 from distkern.data.calls import current_call
+from distkern.data.files.finding import is_table_file
 from distkern.data.leases import Lease, LeaseHeld, holder
 from distkern.data.remote import is_url, retrying
 from distkern.data.stores import check_writable, locate, location_of, open_node, recorded
@@ -61,6 +62,11 @@ def claim(
 ) -> None:
     """As `check_writable`, but a resumable call takes over its own unfinished output, and holds it until it ends."""
     call, where = current_call(), location_of(place)
+    if is_table_file(place):
+        raise ValueError(
+            f"{where} is named like a file, but this writes a Zarr store. End the name in .zarr, or write the values "
+            "with distkern.data.write_table."
+        )
     check_writable(place, True, inputs, storage_options)
     if call is not None:
         if in_scratch(place):

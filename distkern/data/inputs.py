@@ -10,12 +10,20 @@ import zarr
 from zarr.abc.store import Store
 
 from distkern.arrays import Array, on_gpu
-from distkern.config import memory_budget
+from distkern.config import memory_budget, setting
+from distkern.data.claims import in_scratch
+from distkern.data.columns import find_name, positions
+from distkern.data.files.finding import format_of, names_files
+from distkern.data.files.ingesting import points_of_files
+from distkern.data.files.reading import Source
+from distkern.data.files.table import Layout
 from distkern.data.points import MemoryPoints, Points, table_shape
+from distkern.data.remote import is_url
 from distkern.data.staging import stage
 from distkern.data.stored import open_stored
 
-# A Zarr path, URL, store or array; a NumPy, CuPy or Dask array; a DataFrame; an xarray DataArray; or nested lists.
+# A Zarr path, URL, store or array; CSV, Parquet, .npy or .npz files; a NumPy, CuPy or Dask array; a DataFrame;
+# an xarray DataArray; or nested lists.
 PointsLike: TypeAlias = Any
 
 # Arrays in memory are checked in pieces of this many entries, so that no copy of the whole is made.
@@ -40,18 +48,46 @@ def _is(data: object, module: str, *classes: str) -> bool:
     return module in sys.modules and isinstance(data, tuple(getattr(sys.modules[module], name) for name in classes))
 
 
-def as_points(data: PointsLike, name: str = "points", *, allow_nan: bool = False, **reading: Unpack[Reading]) -> Points:
-    """Opens points. Those in memory are checked now, and stored ones as they are read."""
-    missing_chunks = reading.get("missing_chunks", "raise")
+def _checked(points: Points, given: PointsLike) -> Points:
+    if isinstance(points, MemoryPoints) and not isinstance(given, Points):
+        step = len(points) if points.on_gpu else max(1, _CHECK_ENTRIES // points.dimension)
+        for start in range(0, len(points), step):
+            points.checked(points.values[start : start + step], start)
+    return points
+
+
+def _open(
+    data: PointsLike, name: str, allow_nan: bool, reading: Reading, like: Points | None = None, select: bool = True
+) -> Points:
+    """Files are read for the columns of `like`, if it has names. With `select`, `distkern.files.columns` applies."""
+    missing_chunks, options = reading.get("missing_chunks", "raise"), reading.get("storage_options")
     for option in reading.keys() - Reading.__optional_keys__:
         raise TypeError(f"Got an unexpected keyword argument {option!r}.")
     if missing_chunks not in ("raise", "fill"):
         raise ValueError(f'missing_chunks must be "raise" or "fill"; got {missing_chunks!r}.')
     if isinstance(data, Points):
         return data
+    if names_files(data):
+        columns, layout = setting("files").get("columns"), Layout.configured()
+        source = Source(data, columns if select else None, layout, options, like and like.columns)
+        return replace(points_of_files(source, f"{name} ({source.name})", allow_nan), scaling=())
     if isinstance(data, str | os.PathLike | Store | zarr.Array | zarr.Group):
-        options = reading.get("storage_options") if "://" in str(data) and isinstance(data, str) else None
-        return replace(open_stored(data, name, missing_chunks, options), allow_nan=allow_nan)
+        points = replace(
+            open_stored(data, name, missing_chunks, options if is_url(data) else None), allow_nan=allow_nan
+        )
+        columns = setting("files").get("columns")
+        if select and columns and isinstance(data, str | os.PathLike) and not in_scratch(data):
+            return points.reordered(positions(columns, points.columns, points.dimension, points.location))
+        return points
+    return _from_memory(data, name, allow_nan, like)
+
+
+def as_points(data: PointsLike, name: str = "points", *, allow_nan: bool = False, **reading: Unpack[Reading]) -> Points:
+    """Opens points. Those in memory are checked now, and stored ones as they are read."""
+    return _checked(_open(data, name, allow_nan, reading), data)
+
+
+def _from_memory(data: PointsLike, name: str, allow_nan: bool, like: Points | None) -> Points:
     columns = None
     if _is(data, "xarray", "DataArray"):
         data = data.data
@@ -61,14 +97,12 @@ def as_points(data: PointsLike, name: str = "points", *, allow_nan: bool = False
             return replace(stage(data, name), allow_nan=allow_nan)
         data = data.compute()
     if _is(data, "pandas", "DataFrame", "Series"):
+        if like and like.columns and data.ndim == 2 and set(like.columns) < set(data.columns):
+            data = data[list(like.columns)]
         data, columns = _from_pandas(data, name)
     values = data if on_gpu(data) else _from_host(data, name)
     fields = table_shape(name, values.shape, values.dtype)
-    points = MemoryPoints(**fields, values=values.reshape(fields["shape"]), columns=columns, allow_nan=allow_nan)
-    step = len(points) if points.on_gpu else max(1, _CHECK_ENTRIES // points.dimension)
-    for start in range(0, len(points), step):
-        points.checked(points.values[start : start + step], start)
-    return points
+    return MemoryPoints(**fields, values=values.reshape(fields["shape"]), columns=columns, allow_nan=allow_nan)
 
 
 def _from_pandas(data: Any, name: str) -> tuple[Array, tuple[str, ...] | None]:
@@ -98,18 +132,23 @@ def as_targets(
     data: PointsLike, sources: Points, name: str = "targets", *, allow_nan: bool = False, **reading: Unpack[Reading]
 ) -> Points:
     """Opens points that must have the columns of `sources`, matched by name if both have names."""
-    targets = as_points(data, name, allow_nan=allow_nan, **reading)
+    targets = _open(data, name, allow_nan, reading, sources)
     if sources.columns and targets.columns and sources.columns != targets.columns:
-        absent = [column for column in sources.columns if column not in targets.columns]
+        absent = [column for column in sources.columns if not find_name(column, targets.columns)]
         if absent:
             raise ValueError(f"{name} lacks the columns {absent} of {sources.name}; it has {list(targets.columns)}.")
-        targets = targets.reordered([targets.columns.index(column) for column in sources.columns])
+        targets = targets.reordered(positions(sources.columns, targets.columns, 0, name))
     if targets.dimension != sources.dimension:
         raise ValueError(
             f"{name} has shape {targets.shape} and {sources.name} has shape {sources.shape}: "
             "they must have the same number of columns."
         )
-    return targets
+    if None not in (sources.scaling, targets.scaling) and sources.scaling != targets.scaling:
+        raise ValueError(
+            f"{name} and {sources.name} are in different units, since they were not standardised alike. Ingest one "
+            "with standardize= (--standardize-like) naming the other's store, or plainly if it is in those units."
+        )
+    return _checked(targets, data)
 
 
 def as_weights(
@@ -118,7 +157,9 @@ def as_weights(
     """Opens one row of weights for each of the points: (n,) or, unless `single`, (n, k)."""
     if data is None:
         return None
-    weights = as_points(data, name, **reading)
+    weights = _checked(_open(data, name, False, reading, select=False), data)
+    if weights.dimension == 1 and names_files(data) and format_of(data) not in ("npy", "npz"):  # A table has no (n,).
+        weights = replace(weights, flat=True)
     if len(weights) != len(points) or (single and weights.dimension != 1):
         shape = weights.shape[:1] if weights.flat else weights.shape
         wanted = f"({len(points)},)" + ("" if single else f" or ({len(points)}, k)")

@@ -23,6 +23,8 @@ class Points(ABC):
     flat: bool = False  # whether it was given as (n,)
     columns: tuple[str, ...] | None = None
     allow_nan: bool = False
+    # The (offset, scale) by which `ingest` standardised each column; () for a file as it is; None if not known.
+    scaling: tuple[tuple[float, float], ...] | None = None
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -107,7 +109,8 @@ class Points(ABC):
 
     def _with_columns(self, order: list[int], /, **changes: Any) -> Self:
         columns = self.columns and tuple(self.columns[column] for column in order)
-        return replace(self, shape=(len(self), len(order)), columns=columns, **changes)
+        scaling = self.scaling and tuple(self.scaling[column] for column in order)
+        return replace(self, shape=(len(self), len(order)), columns=columns, scaling=scaling, **changes)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

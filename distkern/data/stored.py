@@ -24,6 +24,7 @@ __all__ = ["StoreError", "StoredPoints", "open_stored"]
 class StoredPoints(Points):
     array: Any
     fill_missing: bool
+    raw: bool = False  # whether any value passes, for a check of the store itself
     order: list[int] | None = None
     keep_alive: Any = None  # whatever removes a temporary store once these points are gone
 
@@ -44,7 +45,7 @@ class StoredPoints(Points):
     @property
     def decoding_bytes(self) -> int:
         # Encoded and decoded, for each chunk across the columns that Zarr fetches at once.
-        across = 1 if self.flat else -(-self.array.shape[1] // self.array.chunks[1])
+        across = 1 if self.array.ndim == 1 else -(-self.array.shape[1] // self.array.chunks[1])
         chunk = math.prod(self.array.chunks) * self.array.dtype.itemsize
         return int(2 * chunk * min(across, zarr.config.get("async.concurrency")))
 
@@ -59,7 +60,7 @@ class StoredPoints(Points):
 
     def read(self, start: int, stop: int) -> Array:
         try:
-            values = retrying(self.location, lambda: self.array[start:stop])
+            values: Array = retrying(self.location, lambda: self.array[start:stop])
         except Exception as error:
             raise self._damage(start, stop) or error from error
         if self.fill_missing:
@@ -67,6 +68,8 @@ class StoredPoints(Points):
         else:
             retrying(self.location, lambda: self._check_present(values, start, stop))
         values = values.reshape(stop - start, -1)
+        if self.raw:
+            return values
         return self.checked(values if self.order is None else values[:, self.order], start)
 
     def check_visible(self) -> None:
@@ -149,6 +152,9 @@ def open_stored(
         array=array,
         fill_missing=missing_chunks == "fill" and not ours,
         columns=tuple(ours["columns"]) if ours.get("columns") else None,
+        scaling=tuple(zip(scaling["offset"], scaling["scale"], strict=True))
+        if (scaling := ours.get("scaling"))
+        else None,
     )
     # The margin admits the 128 MiB chunks that Dask writes by default, under the default budget.
     if points.decoding_bytes > 1.05 * memory_budget() and not any_chunks:

@@ -1,4 +1,4 @@
-"""The one place that builds Dask graphs. They name no device and no worker, so the scheduler is free to balance them."""
+"""The one place that builds Dask graphs. They name no device and no worker, so the scheduler can balance them."""
 
 import logging
 import time
