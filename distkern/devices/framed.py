@@ -26,6 +26,9 @@ class Framed:
     sources: Array
     targets: Array  # the same object as `sources` if the caller's were
 
+    def swapped(self) -> "Framed":
+        return Framed(self.kernel, self.frame, self.targets, self.sources)
+
     def overflowed(self, *results: Array) -> bool:
         return self.frame.dtype == SINGLE and not all(module_of(r).isfinite(r).all() for r in results)
 
@@ -50,8 +53,7 @@ class FramedDevice(Device):
 
     def _mutual_sums(self, framed: Framed, source_weights: Array, target_weights: Array) -> tuple[Array, Array]:
         """The sums at the targets, and those at the sources."""
-        swapped = Framed(framed.kernel, framed.frame, framed.targets, framed.sources)
-        return self._sums(framed, source_weights), self._sums(swapped, target_weights)
+        return self._sums(framed, source_weights), self._sums(framed.swapped(), target_weights)
 
     @abstractmethod
     def _log_sums(self, framed: Framed, log_weights: Array, skipped: Array | None) -> tuple[Array, Array]:
@@ -82,6 +84,11 @@ class FramedDevice(Device):
         tolerance = promised_tolerance(sources.dtype, targets.dtype) if tolerance is None else tolerance
         return Framed(kernel, choose_frame(kernel, sources, targets, tolerance, movable), sources, targets)
 
+    def _filled(self, shape: int | tuple[int, ...], value: float = 0.0) -> Array:
+        """The result for a block without rows, which the bare loops do not take."""
+        filled: Array = self.xp.full(shape, value, DOUBLE)
+        return filled
+
     def _in_units(self, weights: Array, dtype: np.dtype[Any], highest: int = 0) -> tuple[Array, Array]:
         """The weights over the power of two, at most 2^highest, that brings each column near 1, and those powers.
 
@@ -95,6 +102,8 @@ class FramedDevice(Device):
     def sums(
         self, kernel: Kernel, sources: Array, targets: Array, weights: Array, tolerance: float | None = None
     ) -> Array:
+        if not (len(targets) and weights.size):
+            return self._filled((len(targets), weights.shape[1]))
         framed = self._framed(kernel, sources, targets, tolerance)
         scaled, units = self._in_units(weights, framed.frame.dtype)
         sums = self._sums(framed, scaled)
@@ -111,6 +120,8 @@ class FramedDevice(Device):
         right_weights: Array,
         tolerance: float | None = None,
     ) -> tuple[Array, Array]:
+        if not (len(left) and len(right)):
+            return self.sums(kernel, right, left, right_weights), self.sums(kernel, left, right, left_weights)
         framed = self._framed(kernel, right, left, tolerance)
         on_left, left_units = self._in_units(left_weights, framed.frame.dtype)
         on_right, right_units = self._in_units(right_weights, framed.frame.dtype)
@@ -128,6 +139,8 @@ class FramedDevice(Device):
         tolerance: float | None = None,
         skipped: Array | None = None,
     ) -> Array:
+        if not (len(sources) and len(targets)):
+            return self._filled(len(targets), -np.inf)
         # Where the profile reaches 0, its logarithm has no bounded slope.
         framed = self._framed(kernel, sources, targets, tolerance if kernel.steepness < np.inf else DOUBLE_TOLERANCE)
         log_weights = self.place(log_weights)
@@ -146,6 +159,8 @@ class FramedDevice(Device):
     def gradients(
         self, kernel: Kernel, sources: Array, targets: Array, weights: Array, tolerance: float | None = None
     ) -> Array:
+        if not (len(sources) and len(targets)):
+            return self._filled(targets.shape)
         framed = self._framed(kernel, sources, targets, tolerance, movable=False)
         scaled, unit = self._in_units(weights[:, None], framed.frame.dtype)
         sums = self._slope_sums(framed, scaled[:, 0])
@@ -157,19 +172,26 @@ class FramedDevice(Device):
 
     def matrix(self, kernel: Kernel, left: Array, right: Array, tolerance: float | None = None) -> Array:
         tolerance = promised_tolerance(left.dtype, right.dtype) if tolerance is None else tolerance
+        dtype = SINGLE if tolerance >= SINGLE_TOLERANCE else DOUBLE
+        if not (len(left) and len(right)):
+            return self._filled((len(left), len(right))).astype(dtype)
         framed = self._framed(kernel, left, right, tolerance)
-        matrix = self._matrix(framed, SINGLE if tolerance >= SINGLE_TOLERANCE else DOUBLE)
+        matrix = self._matrix(framed, dtype)
         if not kernel.decays and matrix.dtype == SINGLE and not self.xp.isfinite(matrix).all():
             return self.matrix(kernel, framed.sources, framed.targets, DOUBLE_TOLERANCE)
         return matrix
 
     def spread(self, grids: SliceGrids, points: Array, weights: Array) -> Array:
+        if not len(points):
+            return self._filled((weights.shape[1], len(grids.directions), grids.cells))
         scaled, units = self._in_units(weights, grids.directions.dtype, highest=1023)
         spread = self._spread(grids, self.place(points), scaled)
         spread *= units[:, None, None]
         return spread
 
     def gather(self, grids: SliceGrids, points: Array, coefficients: Array) -> Array:
+        if not len(points):
+            return self._filled((0, len(coefficients)))
         points, coefficients = self.place(points), self.place(coefficients)
         exponents = _exponents(coefficients, (1, 2))
         if np.abs(exponents).max() <= _SINGLE_EXPONENTS:

@@ -159,6 +159,8 @@ def test_matrix(loops, name, dtype, rng):
     kernel, (left, right) = oracle.KERNELS[name], points(rng, dtype, 21, 260)
     values = fetched(loops, loops.matrix(kernel, left, right), (21, 260), dtype)
     np.testing.assert_allclose(values, oracle.matrix(kernel, left, right), rtol=PROMISE[dtype])
+    values = fetched(loops, loops.matrix(kernel, right, left), (260, 21), dtype)
+    np.testing.assert_allclose(values, oracle.matrix(kernel, right, left), rtol=PROMISE[dtype])
 
 
 def test_a_matrix_too_large_for_float32_is_float64(loops):
@@ -195,6 +197,20 @@ def test_spread_and_gather(loops, dtype, order, cells, n, rng):
     np.testing.assert_allclose(gathered[:, :3] / units[:3], expected, atol=tolerance * np.abs(expected).max())
     assert not spread[3].any()
     assert not gathered[:, 3].any()
+
+
+@precisions
+def test_blocks_without_rows(loops, dtype):
+    kernel, x, ones = dk.Gaussian(1.0), np.ones((3, 2), dtype), np.ones((3, 1))
+    grids = SliceGrids(np.zeros(2), np.ones(2), x, 8, 2)
+    for n, m in [(0, 3), (3, 0)]:
+        assert not fetched(loops, loops.sums(kernel, x[:n], x[:m], ones[:n]), (m, 1)).any()
+        assert not fetched(loops, loops.mutual_sums(kernel, x[:n], x[:m], ones[:n], ones[:m])[0], (n, 1)).any()
+        assert not fetched(loops, loops.gradients(kernel, x[:n], x[:m], ones[:n, 0]), (m, 2)).any()
+        assert np.all(fetched(loops, loops.log_sums(kernel, x[:n], x[:m], ones[:n, 0]), (m,)) == -np.inf)
+        fetched(loops, loops.matrix(kernel, x[:n], x[:m]), (n, m), dtype)
+    assert not fetched(loops, loops.spread(grids, x[:0], ones[:0]), (1, 3, 8)).any()
+    fetched(loops, loops.gather(grids, x[:0], np.ones((1, 3, 8))), (0, 1))
 
 
 def test_reading_ahead_keeps_the_items_and_their_errors(loops):

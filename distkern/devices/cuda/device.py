@@ -13,7 +13,7 @@ from distkern.arrays import Array, to_host
 from distkern.devices.base import Item, SliceGrids
 from distkern.devices.cpu.device import CpuDevice
 from distkern.devices.cuda import splines, tensor
-from distkern.devices.cuda.differences import MOST_FUSED_COLUMNS, Differences
+from distkern.devices.cuda.differences import BLOCK, MOST_FUSED_COLUMNS, Differences
 from distkern.devices.framed import Framed, FramedDevice
 from distkern.devices.frames import SINGLE
 from distkern.kernels.base import Form
@@ -93,6 +93,8 @@ class CudaDevice(FramedDevice):
         return self._loops(framed, "slope").slope_sums(weights)
 
     def _matrix(self, framed: Framed, dtype: np.dtype[Any]) -> Array:
+        if len(framed.targets) < min(len(framed.sources), BLOCK):  # Targets are padded to a whole block.
+            return self.place(self._matrix(framed.swapped(), dtype).T)
         return self._loops(framed, "profile").matrix(dtype)
 
     def _spread(self, grids: SliceGrids, points: Array, weights: Array) -> Array:

@@ -20,7 +20,7 @@ from distkern.devices.frames import SINGLE
 from distkern.kernels.formula import Formula
 
 _ROWS = 2
-_BLOCK = THREADS * _ROWS
+BLOCK = THREADS * _ROWS
 # With more weight columns than this, it is cheaper to evaluate the kernel once, in tiles, and multiply by cuBLAS.
 MOST_FUSED_COLUMNS = 12
 # Such a tile: few enough sources for a float32 sum, and enough targets to outlast a launch.
@@ -42,7 +42,7 @@ class Differences:
 
     framed: Framed
     formula: Formula
-    targets: Array  # (blocks, d, _BLOCK)
+    targets: Array  # (blocks, d, BLOCK)
     sources: Array  # (tiles, d, tile size)
     stretch: Array
     constants: Array
@@ -53,7 +53,7 @@ class Differences:
         centre, factors = xp.asarray(frame.centre), xp.asarray(frame.factors)
         targets, sources = (
             in_tiles(((points - centre) * factors).astype(frame.dtype, copy=False), size)
-            for points, size in ((framed.targets, _BLOCK), (framed.sources, _tile_size(frame.dtype)))
+            for points, size in ((framed.targets, BLOCK), (framed.sources, _tile_size(frame.dtype)))
         )
         stretch = xp.asarray(np.append(frame.stretch, 1).astype(frame.dtype))
         return cls(framed, formula, targets, sources, stretch, constants_of(xp, formula, frame.dtype))
@@ -61,8 +61,8 @@ class Differences:
     def _run(self, loop: str, *arguments: Any, outputs: int, groups: int = 1, columns: int = 1) -> Array:
         """So many float64 outputs for each span of sources and each target."""
         blocks = len(self.targets)
-        spans, span = cut_sources(len(self.sources), blocks * groups, outputs * blocks * _BLOCK)
-        out: Array = module_of(self.targets).zeros((spans, outputs, blocks * _BLOCK))
+        spans, span = cut_sources(len(self.sources), blocks * groups, outputs * blocks * BLOCK)
+        out: Array = module_of(self.targets).zeros((spans, outputs, blocks * BLOCK))
         self._launch(loop, columns, (blocks, spans, groups), span, *arguments, out)
         return out[:, :, : len(self.framed.targets)]
 
@@ -88,9 +88,9 @@ class Differences:
     def _sums_by_tiles(self, weights: Array) -> Array:
         size = self.sources.shape[2]
         weights = padded_rows(weights, size, 0)
-        sums: Array = module_of(weights).zeros((len(self.targets) * _BLOCK, weights.shape[1]))
+        sums: Array = module_of(weights).zeros((len(self.targets) * BLOCK, weights.shape[1]))
         for top in range(0, len(sums), _TILE_TARGETS):
-            targets = self.targets[top // _BLOCK : (top + _TILE_TARGETS) // _BLOCK]
+            targets = self.targets[top // BLOCK : (top + _TILE_TARGETS) // BLOCK]
             rows = sums[top : top + _TILE_TARGETS]
             for left in range(0, len(weights), _TILE_SOURCES):
                 tile = replace(
@@ -102,7 +102,7 @@ class Differences:
     def log_sums(self, log_weights: Array, skipped: Array | None) -> tuple[Array, Array]:
         xp = module_of(log_weights)
         skipped = xp.full(len(self.framed.targets), -1, np.int64) if skipped is None else skipped
-        arguments = self._by_tile(log_weights, -np.inf), padded_rows(skipped, _BLOCK), np.finfo(log_weights.dtype).min
+        arguments = self._by_tile(log_weights, -np.inf), padded_rows(skipped, BLOCK), np.finfo(log_weights.dtype).min
         out = self._run("LOG_SUMS", *arguments, outputs=2)
         peaks = out[:, 0].max(axis=0)
         return peaks, (out[:, 1] * xp.exp(out[:, 0] - peaks)).sum(axis=0)
@@ -113,7 +113,7 @@ class Differences:
 
     def _padded_matrix(self) -> Array:
         blocks, (tiles, _, size) = len(self.targets), self.sources.shape
-        out: Array = module_of(self.targets).empty((tiles * size, blocks * _BLOCK), self.targets.dtype)
+        out: Array = module_of(self.targets).empty((tiles * size, blocks * BLOCK), self.targets.dtype)
         spans, span = cut_sources(tiles, blocks, 1)
         self._launch("MATRIX", 1, (blocks, spans), span, out)
         return out

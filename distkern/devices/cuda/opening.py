@@ -1,7 +1,5 @@
 """Finds a card, and checks every loop on it against the CPU before any work is trusted to it."""
 
-import ctypes
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -16,14 +14,9 @@ from distkern.kernels import Gaussian, Laplace
 def find_cupy() -> Any:
     """CuPy, or a sentence on why there is no GPU to use."""
     try:
-        if "cupy" not in sys.modules:
-            # Importing CuPy takes a third of a second, which a machine without the driver can save.
-            ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
         import cupy
 
         cupy.cuda.runtime.getDeviceCount()  # It raises if there is none.
-    except OSError:
-        return "this machine has no NVIDIA driver"
     except ImportError as error:
         return f"CuPy cannot be imported ({error}). Install distkern[cuda12] or distkern[cuda13]"
     except RuntimeError as error:
