@@ -12,17 +12,21 @@ import zarr
 
 import distkern as dk
 from benchmarks.harness import Table, dataset, jittered, options, peer, relative_error, timed
+from benchmarks.quadrature import NARROW, factor_model
 from distkern.devices import current_device
 from distkern.kernels.base import median_distance
 from distkern.sums.directions import make_directions
 
 DIRECTIONS = 320
-# The quadrature example's kernel, exp(-r² / 0.4).
-SUSY_KERNEL = dk.Gaussian(0.2**0.5)
 
 
 def normal(rows, dimension, seed=0):
     return np.random.default_rng(seed).standard_normal((rows, dimension), np.float32)
+
+
+def susy_shaped(rows):
+    """Synthetic points with the shape and concentration of the SUSY set."""
+    return factor_model(rows, 0.49).astype(np.float32)
 
 
 def on_cpu(call):
@@ -84,12 +88,13 @@ def sliced(rows, data):
 
 
 def distortion(rows, _):
-    points = normal(rows(500_000), 18)
+    points, scattered = susy_shaped(rows(500_000)), normal(rows(500_000), 18)
     table = Table(f"S·ω, {len(points)} x 18", "seconds (target: 0.5 on an H100)")
-    table.row("from memory", timed(lambda: dk.distortion(points, kernel=SUSY_KERNEL))[0])
+    table.row("independent columns", timed(lambda: dk.distortion(scattered, kernel=NARROW))[0])
+    table.row("SUSY-shaped", timed(lambda: dk.distortion(points, kernel=NARROW))[0])
     with tempfile.TemporaryDirectory() as folder:
         store = zarr.create_array(folder, data=points, chunks=(50_000, 18))
-        table.row("from Zarr", timed(lambda: dk.distortion(store, kernel=SUSY_KERNEL))[0])
+        table.row("SUSY-shaped, from Zarr", timed(lambda: dk.distortion(store, kernel=NARROW))[0])
 
 
 def flow(rows, _):
@@ -104,22 +109,18 @@ def flow(rows, _):
 
 
 def quadrature(rows, _):
-    points, table = (
-        normal(rows(500_000), 18),
-        Table("quadrature and spectrum", "seconds (target: 60 in all on an H100)"),
-    )
+    points = susy_shaped(rows(500_000))
+    table = Table("quadrature and spectrum", "seconds (target: 60 in all on an H100)")
 
     def stage(name, call):
         seconds, result = timed(call, repeats=1, warm=False)
         table.row(name, seconds)
         return result
 
-    found = stage(f"sparsify {len(points)} x 18, κ = 0.3", lambda: dk.sparsify(points, kernel=SUSY_KERNEL, mass=0.3))
+    found = stage(f"sparsify {len(points)} x 18, κ = 0.3", lambda: dk.sparsify(points, kernel=NARROW, mass=0.3))
     size = min(7000, len(found.indices) * 7 // 20)
     merged = stage(f"merge {len(found.indices)} points to {size}", lambda: found.merge(size))
-    spectrum = dk.KernelSpectrum(
-        min(300, size), kernel=SUSY_KERNEL, landmarks=merged, extraction="quadrature", rtol=None
-    )
+    spectrum = dk.KernelSpectrum(min(300, size), kernel=NARROW, landmarks=merged, extraction="quadrature", rtol=None)
     stage(f"{spectrum.n_components} eigenpairs", lambda: spectrum.fit(points))
     stage("all four eigenvalues", lambda: spectrum.geometric_eigenvalues(points))
 

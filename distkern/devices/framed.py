@@ -8,7 +8,7 @@ import numpy as np
 
 from distkern.arrays import Array, module_of, to_host
 from distkern.devices.base import DOUBLE_TOLERANCE, SINGLE_TOLERANCE, Device, SliceGrids, promised_tolerance
-from distkern.devices.frames import DOUBLE, SINGLE, Frame, choose_frame
+from distkern.devices.frames import DOUBLE, SINGLE, Frame, bounds, choose_frame
 from distkern.kernels import Kernel
 
 # A log sum below minus this has lost more than `SINGLE_TOLERANCE` to float32, and is done again.
@@ -33,11 +33,9 @@ class Framed:
         return self.frame.dtype == SINGLE and not all(module_of(r).isfinite(r).all() for r in results)
 
 
-def _exponents(values: Array, axis: int | tuple[int, ...]) -> Array:
-    """On the host, the least e with |values| < 2^e along the axis, kept where 2^e and 2^-e are finite."""
-    xp = module_of(values)
-    largest = xp.maximum(values.max(axis=axis), -values.min(axis=axis).astype(DOUBLE))
-    return np.asarray(np.minimum(np.maximum(np.frexp(to_host(largest))[1], -1000), 1023))
+def _exponents(low: Array, high: Array) -> Array:
+    """The least e with -2^e < low and high < 2^e, kept where 2^e and 2^-e are finite."""
+    return np.asarray(np.minimum(np.maximum(np.frexp(np.maximum(high, -low))[1], -1000), 1023))
 
 
 class FramedDevice(Device):
@@ -95,7 +93,7 @@ class FramedDevice(Device):
         By default large weights stay large, so that their products with a kernel's far tail do not underflow.
         """
         weights = self.place(weights)
-        units = self.xp.asarray(np.ldexp(1.0, np.minimum(_exponents(weights, 0), highest)))
+        units = self.xp.asarray(np.ldexp(1.0, np.minimum(_exponents(*bounds(weights)), highest)))
         with np.errstate(over="ignore"):
             return self.xp.divide(weights, units, out=self.xp.empty(weights.shape, dtype)), units
 
@@ -193,7 +191,7 @@ class FramedDevice(Device):
         if not len(points):
             return self._filled((0, len(coefficients)))
         points, coefficients = self.place(points), self.place(coefficients)
-        exponents = _exponents(coefficients, (1, 2))
+        exponents = _exponents(to_host(coefficients.min(axis=(1, 2))), to_host(coefficients.max(axis=(1, 2))))
         if np.abs(exponents).max() <= _SINGLE_EXPONENTS:
             return self._gather(grids, points, coefficients)
         units = self.xp.asarray(np.ldexp(1.0, exponents))

@@ -43,7 +43,9 @@ def _bounds(points: Array) -> tuple[Array, Array]:
 
 def bounds(points: Array) -> tuple[Array, Array]:
     """The least and greatest entry of each column, in float64 on the host."""
-    low, high = (points.min(axis=0), points.max(axis=0)) if on_gpu(points) else _bounds(points)
+    # NumPy is the faster for one column, and many times slower for a few.
+    reduced = on_gpu(points) or points.shape[1] == 1
+    low, high = (points.min(axis=0), points.max(axis=0)) if reduced else _bounds(points)
     return to_host(low).astype(DOUBLE), to_host(high).astype(DOUBLE)
 
 
