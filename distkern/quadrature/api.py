@@ -119,7 +119,7 @@ def sparsify(
     measure.limit_rows(_MOST_ROWS.get(name, math.inf), f'solver="{name}"')
     goal = Goal(measure.total, None if mass is None else measure.checked_mass(mass), float(penalty or 0), tol)
     objective = measure.objective(distortion, method, rtol, seed, **reading)
-    if 1 < len(measure.points) and objective.energy <= NEARLY_DIAGONAL * measure.squared_weight * diagonal(
+    if len(measure.points) > 1 and objective.energy <= NEARLY_DIAGONAL * measure.squared_weight * diagonal(
         measure.squared
     ):
         warn_of_narrow(measure.kernel)

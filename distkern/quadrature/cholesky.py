@@ -1,7 +1,7 @@
 """A Cholesky factor R'R = S_JJ that follows a changing set J, at O(n²) a change.
 
 R is the upper triangle of the first n rows and columns of a larger array. `solved` holds R^-T b for a few vectors b on
-J, one to a row, and is kept in step. See Golub and Van Loan, Matrix Computations, on updating factorisations.
+J, one to a row, and is kept in step.
 """
 
 import math

@@ -128,7 +128,9 @@ def solve_by_cvxpy(objective: Objective, goal: Goal, constraints: Constraints | 
         unused = float(np.abs(multipliers @ (rows.bounds - rows.matrix @ weights)))
         # The constraints may push the optimum's mass past d'ω, but its penalty is at most the cost of these weights.
         value = (objective.energy + weights @ matrix @ weights) / 2 - linear @ weights
-        goal = replace(goal, total=max(goal.total, value / goal.penalty if goal.penalty else weights @ direction))
+        goal = replace(
+            goal, total=max(goal.total, float(value / goal.penalty if goal.penalty else weights @ direction))
+        )
     else:
         weights, priced = solve_qp(matrix, linear, mass=goal.mass, direction=direction, start=weights).weights, nodes
     sums = matrix @ weights

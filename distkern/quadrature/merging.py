@@ -18,8 +18,8 @@ from distkern.quadrature.restricted import RestrictedSolver
 
 Strategy: TypeAlias = Literal["strong", "weak"]
 
-# Up to this many nodes, a strong merge is the cheapest of all pairs. Beyond, where that would take cubic time, it is the
-# cheapest among each node's last best partner.
+# Up to this many nodes, a strong merge is the cheapest of all pairs. Beyond, where that would take cubic time, it is
+# the cheapest among each node's last best partner.
 EXHAUSTIVE_NODES = 1024
 # Merged nodes are cleared out, and best partners found afresh, once this share is left.
 _STAGE_SHARE = 0.8

@@ -23,7 +23,7 @@ from distkern.sums.api import solve
 from distkern.sums.exact import pair_seconds
 from distkern.sums.problem import Method, Problem, resolve_kernel
 
-# A relative error of 1e-3 in g costs about 1% of D, and 1e-2 several times that. The limit allows for the probes' noise.
+# A relative error of 1e-3 in g costs about 1% of D, and 1e-2 several times that. The limit allows for sampling noise.
 LARGEST_ERROR = 2e-3
 # Rows on which a given or approximate g is checked.
 _PROBES = 256
@@ -40,8 +40,8 @@ def definite_kernel(kernel: Kernel, points: Points) -> Kernel:
     kernel = resolve_kernel(kernel, points)
     if not kernel.positive_definite or not diagonal(kernel) > 0:
         raise ValueError(
-            f"The kernel {kernel} is not positive definite, so it has no quadrature or spectrum. Use Gaussian, Laplace, "
-            "Matern or Cauchy, or Radial(function, positive_definite=True)."
+            f"The kernel {kernel} is not positive definite, so it has no quadrature or spectrum. Use Gaussian, "
+            "Laplace, Matern or Cauchy, or Radial(function, positive_definite=True)."
         )
     return kernel
 
@@ -197,7 +197,7 @@ class Objective:
     def probed(self, seed: int, stated_error: float) -> "Objective":
         nodes = self.nodes(sample_indices(len(self.distortion), _PROBES, np.random.default_rng([seed, 1])))
         exact = self.measure.distortion_at(nodes.points)
-        measured = float(np.linalg.norm(nodes.distortion - exact) / max(np.linalg.norm(exact), math.ulp(0)))
+        measured = float(np.linalg.norm(nodes.distortion - exact)) / max(float(np.linalg.norm(exact)), math.ulp(0))
         error = max(measured, stated_error)
         if not error <= LARGEST_ERROR:
             raise ValueError(

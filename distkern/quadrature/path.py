@@ -182,8 +182,8 @@ def sparsify_path(
 ) -> RegularisationPath:
     """The solutions of `sparsify` for all masses up to `mass`, by default 99% of d'ω, for up to 50,000 rows.
 
-    The other arguments are those of `sparsify`. The path stops early after `max_events`, when the support's columns of S
-    fill the memory budget, or when they become dependent; the result's `end` says which.
+    The other arguments are those of `sparsify`. The path stops early after `max_events`, when the support's columns
+    of S fill the memory budget, or when they become dependent; the result's `end` says which.
 
     Examples
     --------

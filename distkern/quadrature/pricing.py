@@ -42,7 +42,6 @@ class Prices:
     worst: Nodes
     candidates: Nodes
     keys: Array
-    summed: int  # rows that the screen let through
 
 
 def _price(
@@ -58,7 +57,7 @@ def _price(
     rows = np.flatnonzero(distortion > penalty * direction)
     nodes = Nodes(block.start + rows, to_host(block.arrays[0])[rows], distortion[rows], direction[rows])
     if not len(nodes):
-        return Prices(-np.inf, nodes, nodes, np.zeros(0), 0)
+        return Prices(-np.inf, nodes, nodes, np.zeros(0))
     tolerance = DOUBLE_TOLERANCE if len(nodes) * len(support) < _FEW_PAIRS else SINGLE_TOLERANCE
     sums = product(squared, support.points, weights, nodes.points, tolerance)
     violations = (nodes.distortion - sums) / nodes.direction - penalty
@@ -71,14 +70,14 @@ def _price(
     keys = np.where(violations > 0, violations / exponentials(seed, block)[rows], violations)
     outside = np.flatnonzero(~np.isin(nodes.indices, support.indices, assume_unique=True))
     best, worst = outside[largest(keys[outside], count)], violations.argmax()
-    return Prices(float(violations[worst]), nodes[[worst]], nodes[best], keys[best], len(nodes))
+    return Prices(float(violations[worst]), nodes[[worst]], nodes[best], keys[best])
 
 
 def _merge(count: int, left: Prices, right: Prices) -> Prices:
     keys, worse = np.concatenate([left.keys, right.keys]), right if right.violation > left.violation else left
     best = largest(keys, count)
     candidates = (left.candidates + right.candidates)[best]
-    return Prices(worse.violation, worse.worst, candidates, keys[best], left.summed + right.summed)
+    return Prices(worse.violation, worse.worst, candidates, keys[best])
 
 
 def price(
@@ -86,6 +85,6 @@ def price(
 ) -> Prices:
     """Prices every row against these weights, and picks up to `count` candidates outside the support."""
     step = partial(_price, objective.measure.squared, support, weights, penalty, count, seed)
-    return fold(
-        step, objective.inputs, objective.measure.sum_work("pricing", len(support), 128), partial(_merge, count)
-    )
+    work = objective.measure.sum_work("pricing", len(support), 128)
+    prices: Prices = fold(step, objective.inputs, work, partial(_merge, count))
+    return prices

@@ -1,8 +1,8 @@
 """Minimises ½v'Sv - g'v over v ≥ 0, with or without d'v = mass, for a positive semidefinite S in memory.
 
 With s = Sv - g + αd, the optimum has s ≥ 0, and s = 0 where v > 0. Coordinate descent runs while it gains quickly,
-which is to the end if S is nearly diagonal. The active-set method of Lawson and Hanson (Solving Least Squares Problems,
-1974) finishes. It factors S_JJ with a small shift but takes the true gradient, so a singular S biases nothing.
+which is to the end if S is nearly diagonal. A primal active-set method finishes. It factors S_JJ with a small shift
+but takes the true gradient, so a singular S biases nothing.
 """
 
 from dataclasses import dataclass
@@ -175,7 +175,7 @@ def _factor(matrix: Array, support: Array) -> tuple[Array, float]:
 
 
 def _active_set(matrix: Array, linear: Array, direction: Array, weights: Array, mass: float, tolerance: float) -> None:
-    size, constrained, n = len(weights), mass > 0, np.count_nonzero(weights)
+    size, constrained, n = len(weights), mass > 0, int(np.count_nonzero(weights))
     support, solved = np.argsort(-weights * direction, kind="stable"), np.empty((2, size))
     # The lightest come last, where they are cheapest to drop.
     factor, shift = _factor(matrix, support[:n])
@@ -230,7 +230,7 @@ def solve_qp(
     >>> solve_qp(np.array([[1, 0.5], [0.5, 1]]), np.array([1, 0.2])).weights.round(6)
     array([1., 0.])
     """
-    matrix, linear = np.require(matrix, np.float64, "CW"), np.array(linear, np.float64)
+    matrix, linear = np.require(matrix, np.float64, ["C", "W"]), np.array(linear, np.float64)
     direction = np.ones(len(linear)) if direction is None else np.array(direction, np.float64)
     weights = np.zeros(len(linear)) if start is None else np.maximum(start, 0.0, dtype=np.float64)
     if mass == 0:

@@ -42,4 +42,6 @@ def solve_for_size(objective: Objective, size: int, seed: int, most_passes: int)
     nodes, weights = nodes[weights > 0], weights[weights > 0]
     goal, sums = Goal(measure.total, float(weights @ nodes.direction)), product(measure.squared, nodes.points, weights)
     gap = goal.gap(nodes, weights, sums, price(objective, nodes, weights, 0.0).violation)
+    # No discrepancy is negative, so this one's is a bound too, and usually the better.
+    gap = min(gap, max(0.0, (objective.energy + float(weights @ (sums - 2 * nodes.distortion))) / 2))
     return Outcome(nodes, weights, 0.0, gap, passes + 1)

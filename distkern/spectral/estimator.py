@@ -24,7 +24,6 @@ from distkern.spectral.landmarks import NAMES
 from distkern.spectral.operator import Arithmetic, Operator
 from distkern.sums.problem import RandomState, as_seed
 
-_MEDIAN = Gaussian("median")
 _MEDIAN_ROWS = 1000
 # The error in Tφ that `geometric_eigenvalues` allows itself, relative to the least eigenvalue, for float32
 # points and for others. It is a bound: the error is usually a hundred times smaller.
@@ -50,7 +49,7 @@ class KernelSpectrum(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     n_components
         How many pairs. Those past the operator's rank are zero.
     kernel
-        A positive definite kernel.
+        A positive definite kernel. By default `Gaussian("median")`.
     landmarks
         "auto", "cholesky", "energy", "uniform", "quadrature" or "coreset"; a result of `sparsify` or `thin`; or points.
     extraction
@@ -98,7 +97,7 @@ class KernelSpectrum(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self,
         n_components: int = 2,
         *,
-        kernel: Kernel = _MEDIAN,
+        kernel: Kernel | None = None,
         landmarks: Any = "auto",
         extraction: Literal["ritz", "quadrature"] = "ritz",
         rtol: float | None = 1e-2,
@@ -155,7 +154,8 @@ class KernelSpectrum(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         points, names = self._open(X), getattr(self, "feature_names_in_", None)
         if points.dimension != self.n_features_in_ and not (points.columns and names is not None):
             raise ValueError(
-                f"X has {points.dimension} features, but KernelSpectrum is expecting {self.n_features_in_} features as input."
+                f"X has {points.dimension} features, but KernelSpectrum is expecting {self.n_features_in_} features "
+                "as input."
             )
         fitted = as_points(self.landmarks_[:1], "the fitted data")
         return as_targets(points, replace(fitted, columns=None if names is None else tuple(names)), "X")
@@ -167,12 +167,13 @@ class KernelSpectrum(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     def fit(self, X: PointsLike, y: None = None, sample_weight: PointsLike | None = None) -> Self:
         """Finds the pairs. `sample_weight` is ω, which is scaled to add up to 1. `y` is ignored."""
         settings, points = self._settings(), self._open(X)
-        median = isinstance(self.kernel, ScaledKernel) and self.kernel.needs_sample
+        kernel = Gaussian("median") if self.kernel is None else self.kernel
+        median = isinstance(kernel, ScaledKernel) and kernel.needs_sample
         if median and len(points) == 1:
             raise ValueError('scale="median" needs two different rows, but X has 1 sample. Give the scale.')
-        operator = self._operator(points, self.kernel, sample_weight, bool(self.center))
+        operator = self._operator(points, kernel, sample_weight, bool(self.center))
         if median and sample_weight is not None:
-            kernel = replace(self.kernel, scale=_weighted_median(operator))  # type: ignore[call-arg]
+            kernel = replace(kernel, scale=_weighted_median(operator))  # type: ignore[call-arg]
             operator = replace(operator, measure=replace(operator.measure, kernel=kernel))
         with single_threaded_blas():
             spectrum = fit_spectrum(operator, settings)
@@ -200,9 +201,10 @@ class KernelSpectrum(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self.landmarks_, self.kernel_ = spectrum.functions.landmarks, spectrum.functions.kernel
         self.n_passes_, self.n_iter_, self.n_probes_ = spectrum.passes, max(1, spectrum.passes), spectrum.probed_rows
         self.n_features_in_, self._n_features_out = self.landmarks_.shape[1], len(self.eigenvalues_)
-        vars(self).pop("feature_names_in_", None)
         if fitted.columns:
             self.feature_names_in_ = np.array(fitted.columns, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
     @resumable

@@ -66,6 +66,23 @@ class Spectrum(Saveable, kind="spectral.spectrum"):
     passes: int
     probed_rows: int
 
+    def tidied(self, extremes: Array, count: int) -> "Spectrum":
+        """Exactly `count` pairs, with fixed signs and relative residuals."""
+        mixing = signs(extremes)[:, None] * np.eye(len(self.eigenvalues), count)
+        return replace(
+            self,
+            functions=self.functions.mixed(mixing),
+            eigenvalues=_padded(self.eigenvalues, count),
+            residuals=_padded(self.residuals / self.eigenvalues, count),
+            bounds=self.bounds[:count],
+            squared_norms=_padded(self.squared_norms, count),
+            gram=mixing.T @ self.gram @ mixing,
+        )
+
+
+def _padded(values: Array, size: int) -> Array:
+    return np.pad(values, (0, size))[:size]
+
 
 @dataclass(frozen=True, eq=False)
 class _Trial:
@@ -75,6 +92,7 @@ class _Trial:
     ritz_values: Array
     eigenvalues: Array
     functions: Functions
+    gram: Array
     probed: probes.Probed
     demand: Demand
     arithmetic: Arithmetic
@@ -89,11 +107,13 @@ def _try(operator: Operator, subspace: Subspace, settings: Settings, ritz: bool)
         kept = np.flatnonzero(subspace.gram.diagonal() > NEGLIGIBLE * operator.peak)[: settings.block]
         eigenvalues, vectors = subspace.gram.diagonal()[kept], np.eye(len(subspace.gram))[:, kept]
     functions = subspace.functions(operator, eigenvalues, vectors)
+    gram = vectors.T @ subspace.gram @ vectors / np.sqrt(np.outer(eigenvalues, eigenvalues))
+    pairs = (subspace, ritz_values, eigenvalues, functions, gram)
     demand = Demand(settings.count, settings.rtol or _USUAL_RTOL, subspace.largest(eigenvalues))
     exhausted = subspace.trace <= _EXHAUSTED * operator.peak
     if not len(eigenvalues):
         nothing = probes.Probed(np.zeros(0), np.zeros((3, 0)), subspace.draw.sample(operator, 0))
-        return _Trial(subspace, ritz_values, eigenvalues, functions, nothing, demand, Arithmetic(), 0.0, exhausted)
+        return _Trial(*pairs, nothing, demand, Arithmetic(), 0.0, exhausted)
     last = float(eigenvalues[: settings.count].min())
     arithmetic = Arithmetic.within(_ERROR_SHARE * demand.rtol * last, demand.largest, operator.rows)
     allowed = demand.allowed(functions, eigenvalues, operator.peak)
@@ -113,9 +133,7 @@ def _try(operator: Operator, subspace: Subspace, settings: Settings, ritz: bool)
         )
     if certain and needed > probes.LEAST_PROBES:
         probed, excess = measure(math.ceil(needed))
-    return _Trial(
-        subspace, ritz_values, eigenvalues, functions, probed, demand, arithmetic, excess, certain and excess <= 1
-    )
+    return _Trial(*pairs, probed, demand, arithmetic, excess, certain and excess <= 1)
 
 
 def _most_landmarks(settings: Settings) -> int:
@@ -134,12 +152,13 @@ def _worth_growing(operator: Operator, trial: _Trial, settings: Settings) -> boo
 
 def _bounds(operator: Operator, trial: _Trial, lower: Array, energy: float | None) -> Array:
     """Enclosures of the true eigenvalues, in order, from Ritz values `lower` and, if known, Σλ² before centring."""
-    rounding, found = _EXHAUSTED * operator.peak, np.pad(trial.ritz_values, (0, len(lower)))[: len(lower)]
+    lower = _padded(lower, max(len(lower), trial.demand.count))
+    rounding, found = _EXHAUSTED * operator.peak, _padded(trial.ritz_values, len(lower))
     upper = found + trial.subspace.trace
     if energy is not None:
         single = trial.arithmetic.tolerance >= SINGLE_TOLERANCE or operator.measure.points.dtype == np.float32
         energy *= 1 + (SINGLE_TOLERANCE if single else 1e-10)
-        rounding += trial.arithmetic.cutoff
+        rounding += 2 * trial.arithmetic.cutoff
         matrix = trial.subspace.gram + np.outer(trial.subspace.means, trial.subspace.means)
         upper = np.minimum(upper, found + math.sqrt(max(energy - np.square(matrix).sum(), 0)))
         sure = np.maximum(lower - rounding, 0)
@@ -163,84 +182,60 @@ def _first_basis(operator: Operator, landmarks: Landmarks, settings: Settings) -
     return basis, factor / measure.weight * values
 
 
+def _grown(operator: Operator, basis: Basis, settings: Settings, grow: bool) -> _Trial:
+    """The basis, tried; with more landmarks if it has too few for the pairs or, with `grow`, while they pay."""
+    ritz, draws = settings.extraction == "ritz", probes.ALL_ROWS if settings.rtol is None else probes.MOST_PROBES
+    while True:
+        trial = _try(operator, Subspace.scan(operator, basis, draws, settings.seed, evenly=not ritz), settings, ritz)
+        short = len(trial.eigenvalues) < settings.count and trial.subspace.trace > _EXHAUSTED * operator.peak
+        if short and settings.rtol is None and not isinstance(settings.landmarks, str):
+            raise ValueError(
+                f"The landmarks give only {len(trial.eigenvalues)} of the {settings.count} eigenpairs. "
+                "Give more landmarks, or an rtol."
+            )
+        if not short and (trial.certain or not grow or not _worth_growing(operator, trial, settings)):
+            return trial
+        size, ritz = len(basis), True
+        basis = basis.extended(more_pivots(operator, trial.subspace, max(size, settings.block), settings.seed))
+        if len(basis) <= size:
+            return trial
+
+
+def _as_they_are(operator: Operator, trial: _Trial) -> Spectrum:
+    """The trial's pairs, guards included."""
+    eigenvalues, probed = trial.eigenvalues, trial.probed
+    bounds = _bounds(operator, trial, trial.ritz_values, None)
+    rows = len(probed.sample.points)
+    found = Spectrum(trial.functions, eigenvalues, probed.residuals, bounds, 1 / eigenvalues, trial.gram, None, 0, rows)
+    return found.tidied(probed.extremes, trial.demand.count)
+
+
+def _refined(operator: Operator, trial: _Trial, settings: Settings) -> Spectrum:
+    rtol = SINGLE_TOLERANCE if operator.rows > probes.ALL_ROWS else None
+    objective, basis = operator.measure.objective(method="exact", rtol=rtol), trial.subspace.basis
+    last = trial.eigenvalues[: settings.count].min()
+    missed = overlooked(operator, basis, objective.distortion, last, settings.block)
+    subspace = Subspace.scan(operator, basis.extended(missed), 0, settings.seed) if len(missed) else trial.subspace
+    values, vectors = subspace.ritz(settings.block)
+    trial = replace(trial, subspace=subspace, ritz_values=values)
+    start = subspace.functions(operator, values, vectors)
+    pairs = refine(operator, start, trial.demand, trial.arithmetic, settings.max_iter)
+    bounds = _bounds(operator, trial, pairs.eigenvalues, objective.energy / operator.measure.weight**2)
+    count = len(pairs.functions)
+    fields = (pairs.residuals, bounds, pairs.squared_norms, np.eye(count), None, pairs.passes, operator.rows)
+    return Spectrum(pairs.functions, pairs.eigenvalues[:count], *fields).tidied(pairs.extremes, settings.count)
+
+
 def fit_spectrum(operator: Operator, settings: Settings) -> Spectrum:
-    count, seed, ritz = settings.count, settings.seed, settings.extraction == "ritz"
     if isinstance(settings.landmarks, str):
         size = settings.n_landmarks or max(_LEAST_LANDMARKS, _LANDMARKS_PER_PAIR * settings.block)
-        name = "energy" if settings.landmarks == "auto" and not ritz else settings.landmarks
-        landmarks, grow = named_landmarks(name, operator, size, seed), name == "auto" and settings.n_landmarks is None
+        name = "energy" if settings.landmarks == "auto" and settings.extraction != "ritz" else settings.landmarks
+        landmarks = named_landmarks(name, operator, size, settings.seed)
+        grow = name == "auto" and settings.n_landmarks is None and settings.rtol is not None
     else:
         landmarks, grow = given_landmarks(settings.landmarks, operator), False
     basis, rescaled = _first_basis(operator, landmarks, settings)
-
-    def trial_of(basis: Basis, ritz: bool = True) -> _Trial:
-        size = probes.ALL_ROWS if settings.rtol is None else probes.MOST_PROBES
-        return _try(operator, Subspace.scan(operator, basis, size, seed, evenly=not ritz), settings, ritz)
-
-    trial = trial_of(basis, ritz)
-    short = len(trial.eigenvalues) < count and trial.subspace.trace > _EXHAUSTED * operator.peak
-    if short and settings.rtol is None and not isinstance(settings.landmarks, str):
-        raise ValueError(
-            f"The landmarks give only {len(trial.eigenvalues)} of the {count} eigenpairs. Give more landmarks, or an rtol."
-        )
-    while short or (
-        settings.rtol is not None and not trial.certain and grow and _worth_growing(operator, trial, settings)
-    ):
-        size = len(trial.subspace.basis)
-        basis = trial.subspace.basis.extended(more_pivots(operator, trial.subspace, max(size, settings.block), seed))
-        if len(basis) <= size:
-            break
-        trial, ritz = trial_of(basis), True
-        short = len(trial.eigenvalues) < count and trial.subspace.trace > _EXHAUSTED * operator.peak
-
-    if settings.rtol is None or trial.certain or not len(trial.eigenvalues):
-        eigenvalues, found = trial.eigenvalues[:count], trial.probed.extremes[:, :count]
-        functions = trial.functions.mixed(np.eye(len(trial.functions), len(eigenvalues)))
-        matrix = np.eye(len(eigenvalues))
-        if not ritz:
-            kept = np.flatnonzero(trial.subspace.gram.diagonal() > NEGLIGIBLE * operator.peak)[:count]
-            matrix = trial.subspace.gram[np.ix_(kept, kept)] / np.sqrt(np.outer(eigenvalues, eigenvalues))
-        residuals, norms, passes, rows = (
-            trial.probed.residuals[:count],
-            1 / eigenvalues,
-            0,
-            len(trial.probed.sample.points),
-        )
-        lower, energy = trial.ritz_values, None
-    else:
-        objective = operator.measure.objective(
-            rtol=SINGLE_TOLERANCE if operator.rows > probes.ALL_ROWS else None, method="exact"
-        )
-        missed = overlooked(
-            operator, trial.subspace.basis, objective.distortion, trial.eigenvalues[:count].min(), settings.block
-        )
-        if len(missed) or not ritz:
-            subspace = Subspace.scan(operator, trial.subspace.basis.extended(missed), 0, seed)
-            values, vectors = subspace.ritz(settings.block)
-            trial = replace(
-                trial, subspace=subspace, ritz_values=values, functions=subspace.functions(operator, values, vectors)
-            )
-        refined = refine(operator, trial.functions, trial.demand, trial.arithmetic, settings.max_iter)
-        functions, eigenvalues, found = refined.functions, refined.eigenvalues[:count], refined.extremes
-        residuals, norms, passes, rows = refined.residuals, refined.squared_norms, refined.passes, operator.rows
-        matrix, lower, energy = (
-            np.eye(len(eigenvalues)),
-            refined.eigenvalues,
-            objective.energy / operator.measure.weight**2,
-        )
-
-    def padded(values: Array, size: int = count) -> Array:
-        return np.pad(values, (0, max(0, size - len(values))))[:size]
-
-    mixing = signs(found)[:, None] * np.eye(len(eigenvalues), count)
-    return Spectrum(
-        functions.mixed(mixing),
-        padded(eigenvalues),
-        padded(residuals / eigenvalues),
-        _bounds(operator, trial, padded(lower, settings.block), energy)[:count],
-        padded(norms),
-        mixing.T @ matrix @ mixing,
-        None if rescaled is None else padded(rescaled),
-        passes,
-        rows,
-    )
+    trial = _grown(operator, basis, settings, grow)
+    done = settings.rtol is None or trial.certain or not len(trial.eigenvalues)
+    spectrum = _as_they_are(operator, trial) if done else _refined(operator, trial, settings)
+    return replace(spectrum, rescaled_eigenvalues=None if rescaled is None else _padded(rescaled, settings.count))

@@ -18,7 +18,7 @@ from distkern.sums.exact import pair_seconds
 
 @dataclass(frozen=True, eq=False)
 class Functions(Saveable, kind="spectral.functions"):
-    """One function to a column. The sum over landmarks cancels heavily for a wide kernel, so it has its own tolerance."""
+    """One function to a column. The sum over landmarks can cancel heavily, so it has its own tolerance."""
 
     kernel: Kernel
     landmarks: Array

@@ -1,8 +1,9 @@
 """Ways to choose landmarks.
 
-Randomly pivoted Cholesky draws each in proportion to ω E(x, x), the part of the kernel that the others leave unexplained
-(Chen, Epperly, Tropp and Webber). It is best where eigenvalues fall fast. Energy sampling takes Frank-Wolfe steps on the
-squared-kernel discrepancy (Hutchings and Gauthier), and is best for narrow kernels. Both run on a pool of rows.
+Randomly pivoted Cholesky (Chen, Epperly, Tropp and Webber, arXiv:2207.06503) draws each in proportion to ω E(x, x), the
+part of the kernel that the others leave unexplained. It is best where eigenvalues fall fast. Energy sampling (from
+Matthew Hutchings's thesis, Cardiff) takes Frank-Wolfe steps on the squared-kernel discrepancy, and is best for narrow
+kernels. Both run on a pool of rows.
 """
 
 from dataclasses import dataclass
@@ -111,7 +112,8 @@ def pivots(kernel: Kernel, basis: Basis | None, pool: Sample, count: int, rng: n
                 rng.random(_PROPOSALS),
             )
         block = gram(kernel, pool.points[rows]) - factor[:size, rows].T @ factor[:size, rows]
-        bars, accepted = np.maximum(bars[: len(rows)] * block.diagonal(), NEGLIGIBLE * peak), []
+        bars = np.maximum(bars[: len(rows)] * block.diagonal(), NEGLIGIBLE * peak)
+        accepted: list[int] = []
         for i in range(len(rows)):
             if block[i, i] > bars[i] and size + len(accepted) < known + count:
                 block[i:, i] /= np.sqrt(block[i, i])

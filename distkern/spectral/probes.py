@@ -1,7 +1,7 @@
 """Residuals from exact sums at a sample of rows, in time linear in N.
 
-The residual of a Ritz pair is r = Eφ, and r(x)² ≤ E(x, x) |r|. So among rows drawn in proportion to ω E(x, x), no single
-one can carry more than trace(E) / |r| times its share of |r|². That many rows, times a margin, cannot miss a residual.
+The residual of a Ritz pair is r = Eφ, and r(x)² ≤ E(x, x) |r|. So among rows drawn in proportion to ω E(x, x), none
+can carry more than trace(E) / |r| times its share of |r|². That many rows, times a margin, cannot miss a residual.
 """
 
 import math

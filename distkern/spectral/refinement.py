@@ -1,8 +1,8 @@
 """A block Davidson iteration in L²(ω): add the residuals to the subspace, at one pass over all pairs a step.
 
 Each function is kept as its values, its image under T, and coefficients c with φ = Σ a K(·, z) + Tc - offset. The
-residual Tφ - λφ has coefficients φ - λc. So the functions that are returned, and that extend to new points, are the very
-ones whose residuals were measured.
+residual Tφ - λφ has coefficients φ - λc. So the functions that are returned, and that extend to new points, are the
+very ones whose residuals were measured.
 """
 
 from dataclasses import dataclass, replace

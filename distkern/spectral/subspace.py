@@ -1,7 +1,7 @@
 """Rayleigh-Ritz in the span of landmarks.
 
-With features F(x), the values of functions that are orthonormal in the kernel's own space, K = FF' + E and E is positive
-semidefinite. One pass gives G = F'diag(ω)F. Its eigenvalues m are the Nyström ones, and m_i ≤ λ_i ≤ m_i + |E|.
+With features F(x), the values of functions that are orthonormal in the kernel's own space, K = FF' + E and E is
+positive semidefinite. One pass gives G = F'diag(ω)F. Its eigenvalues m are Nyström's, and m_i ≤ λ_i ≤ m_i + |E|.
 """
 
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Basis:
     directions: "Basis | None" = None
 
     def __len__(self) -> int:
-        return self.coefficients.shape[1]
+        return int(self.coefficients.shape[1])
 
     @classmethod
     def spanning(cls, kernel: Kernel, points: Array, directions: "Basis | None" = None) -> "Basis":
@@ -107,8 +107,10 @@ def _scan(
 
 @dataclass(frozen=True, eq=False)
 class Subspace:
-    """What one pass shows of a basis: G, centred if the operator is; the features' means; the trace of E; and rows drawn
-    in proportion to ω E(x, x), which is where residuals can be large and where landmarks are missing."""
+    """What one pass shows of a basis: G, centred if the operator is, the features' means, and the trace of E.
+
+    `draw` has rows in proportion to ω E(x, x), which is where residuals can be large and where landmarks are missing.
+    """
 
     basis: Basis
     gram: Array

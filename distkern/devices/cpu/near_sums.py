@@ -102,8 +102,8 @@ def _near_sums(
 def _is_sparse(kernel: Kernel, sources: Array, targets: Array, columns: int, cutoff: float) -> bool:
     if not (cutoff and kernel.decays and columns > _SEARCH_COLUMNS and len(sources) * len(targets) >= _FEWEST_PAIRS):
         return False
-    few = [points[:: -(-len(points) // _JUDGED)] for points in (sources, targets)]
-    return bool(_SEARCH_COLUMNS + _KEPT_COST * columns * (CPU.matrix(kernel, *few) > cutoff).mean() < columns)
+    left, right = [points[:: -(-len(points) // _JUDGED)] for points in (sources, targets)]
+    return bool(_SEARCH_COLUMNS + _KEPT_COST * columns * (CPU.matrix(kernel, left, right) > cutoff).mean() < columns)
 
 
 def near_sums(kernel: Kernel, sources: Array, targets: Array, weights: Array, tolerance: float, cutoff: float) -> Array:
