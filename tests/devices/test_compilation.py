@@ -14,7 +14,7 @@ from tests.oracle import KERNELS
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 GAUSSIAN, LAPLACE, MATERN = (KERNELS[name].formula("profile") for name in ("gaussian", "laplace", "matern-1.5"))
-LOOPS = [("SUMS", 1), ("SUMS", 4), ("LOG_SUMS", 1), ("SLOPE_SUMS", 1), ("MATRIX", 1)]
+LOOPS = [("SUMS", 1), ("SUMS", 4), ("MUTUAL_SUMS", 1), ("LOG_SUMS", 1), ("SLOPE_SUMS", 1), ("MATRIX", 1)]
 ANY_CARD = [differences.program(loop, GAUSSIAN, dtype, k) for loop, k in LOOPS for dtype in (SINGLE, DOUBLE)]
 ANY_CARD += [splines.program(loop, *kind) for loop in ("SPREAD", "GATHER") for kind in ((SINGLE, 2), (DOUBLE, 4))]
 TENSOR = [

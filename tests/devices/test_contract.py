@@ -60,14 +60,18 @@ def test_sums_of_any_shape(loops, dtype, n, m, d, k, rng):
     assert_sums(loops, values, oracle.matrix(kernel, targets, sources), weights, PROMISE[dtype])
 
 
-@pytest.mark.parametrize("k", [1, 6])
-def test_symmetric_and_mutual_sums(loops, k, rng):
-    (x, y), kernel = points(rng), dk.Laplace(1.0)
+@precisions
+@pytest.mark.parametrize(
+    ("name", "n", "m", "d", "k"),
+    [("laplace", 270, 530, 3, 1), ("laplace", 83, 37, 3, 6), ("gaussian", 40, 20, 8, 1), ("radial-called", 9, 7, 3, 1)],
+)
+def test_symmetric_and_mutual_sums(loops, dtype, name, n, m, d, k, rng):
+    (x, y), kernel = points(rng, dtype, n, m, d), oracle.KERNELS[name]
     on_x, on_y = rng.normal(size=(len(x), k)) * 1e-80, rng.normal(size=(len(y), k))
-    assert_sums(loops, loops.sums(kernel, x, x, on_x), oracle.matrix(kernel, x, x), on_x, SINGLE_TOLERANCE)
+    assert_sums(loops, loops.sums(kernel, x, x, on_x), oracle.matrix(kernel, x, x), on_x, PROMISE[dtype])
     at_x, at_y = loops.mutual_sums(kernel, x, y, on_x, on_y)
-    assert_sums(loops, at_x, oracle.matrix(kernel, x, y), on_y, SINGLE_TOLERANCE)
-    assert_sums(loops, at_y, oracle.matrix(kernel, y, x), on_x, SINGLE_TOLERANCE)
+    assert_sums(loops, at_x, oracle.matrix(kernel, x, y), on_y, PROMISE[dtype])
+    assert_sums(loops, at_y, oracle.matrix(kernel, y, x), on_x, PROMISE[dtype])
 
 
 def test_each_column_of_weights_has_its_own_range(loops, rng):

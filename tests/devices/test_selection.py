@@ -92,7 +92,11 @@ def test_the_reader_works_while_the_caller_does(emulated):
 def test_work_in_batches(emulated, monkeypatch, rng):
     monkeypatch.setattr(splines, "_MOST_POSITIONS", 1000)
     monkeypatch.setattr(differences, "_TILE_TARGETS", 256)
+    monkeypatch.setattr(differences, "_WARP_SUMS", 1)
     x, weights, kernel = rng.normal(size=(300, 2)), rng.normal(size=(300, 13)), dk.Gaussian(1.0)
     for method, tolerance in [("exact", 1e-10), (dk.Sliced(32), 1e-4)]:
         values = dk.kernel_sum(x, weights=weights, kernel=kernel, method=method).values
         assert oracle.relative_error(values, oracle.sums(kernel, x, weights=weights)) < tolerance
+    at_all, at_few = emulated.mutual_sums(kernel, x, x[:20], weights[:, :1], weights[:20, 1:2])
+    assert oracle.relative_error(at_all.get(), oracle.sums(kernel, x[:20], x, weights[:20, 1:2])) < 1e-10
+    assert oracle.relative_error(at_few.get(), oracle.sums(kernel, x, x[:20], weights[:, :1])) < 1e-10

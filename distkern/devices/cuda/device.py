@@ -36,6 +36,10 @@ class _Called:
     def sums(self, weights: Array) -> Array:
         return self._place(self._cpu._sums(self._framed, to_host(weights)))
 
+    def mutual_sums(self, weights: Array, target_weights: Array) -> tuple[Array, Array]:
+        at_targets, at_sources = self._cpu._mutual_sums(self._framed, to_host(weights), to_host(target_weights))
+        return self._place(at_targets), self._place(at_sources)
+
     def log_sums(self, log_weights: Array, skipped: Array | None) -> tuple[Array, Array]:
         left_out = None if skipped is None else to_host(skipped)
         peaks, sums = self._cpu._log_sums(self._framed, to_host(log_weights), left_out)
@@ -65,26 +69,36 @@ class CudaDevice(FramedDevice):
         placed: Array = self.xp.ascontiguousarray(self.xp.asarray(array))
         return placed
 
-    def _suits_tensor_cores(self, framed: Framed, columns: int) -> bool:
-        return (
-            framed.frame.dtype == SINGLE
-            and framed.sources.shape[1] >= _LEAST_TENSOR_WIDTH
-            and columns <= MOST_FUSED_COLUMNS
-            and framed.sources.size * len(framed.targets) >= self.least_tensor_work
-            and int(self.xp.cuda.Device().compute_capability) >= _TENSOR_CAPABILITY
-        )
-
     def _loops(self, framed: Framed, form: Form) -> Differences | _Called:
         formula = framed.kernel.formula(form)
         return _Called(self, framed) if formula is None else Differences.prepare(framed, formula)
 
-    def _sums(self, framed: Framed, weights: Array) -> Array:
+    def _on_tensor_cores(self, framed: Framed, weights: Array) -> Array | None:
+        """The sums, or None if the card lacks the instruction or differences would be faster."""
+
         def by_differences(sources: Array, targets: Array, weights: Array) -> Array:
             return self._loops(replace(framed, sources=sources, targets=targets), "profile").sums(weights)
 
-        if self._suits_tensor_cores(framed, weights.shape[1]):
-            return tensor.sums(framed.kernel, framed.sources, framed.targets, weights, by_differences)
-        return by_differences(framed.sources, framed.targets, weights)
+        suitable = (
+            framed.frame.dtype == SINGLE
+            and framed.sources.shape[1] >= _LEAST_TENSOR_WIDTH
+            and weights.shape[1] <= MOST_FUSED_COLUMNS
+            and framed.sources.size * len(framed.targets) >= self.least_tensor_work
+            and int(self.xp.cuda.Device().compute_capability) >= _TENSOR_CAPABILITY
+        )
+        return tensor.sums(framed.kernel, framed.sources, framed.targets, weights, by_differences) if suitable else None
+
+    def _sums(self, framed: Framed, weights: Array) -> Array:
+        sums = self._on_tensor_cores(framed, weights)
+        return self._loops(framed, "profile").sums(weights) if sums is None else sums
+
+    def _mutual_sums(self, framed: Framed, source_weights: Array, target_weights: Array) -> tuple[Array, Array]:
+        if source_weights.shape[1] > 1 or target_weights.shape[1] > 1:
+            return super()._mutual_sums(framed, source_weights, target_weights)
+        at_targets = self._on_tensor_cores(framed, source_weights)
+        if at_targets is None:
+            return self._loops(framed, "profile").mutual_sums(source_weights, target_weights)
+        return at_targets, self._sums(framed.swapped(), target_weights)
 
     def _log_sums(self, framed: Framed, log_weights: Array, skipped: Array | None) -> tuple[Array, Array]:
         return self._loops(framed, "log_profile").log_sums(log_weights, skipped)

@@ -5,7 +5,7 @@
 // blockIdx.x picks the targets, blockIdx.y a span of source tiles, and blockIdx.z a group of weight columns. Each span
 // has its own slice of the output, so nothing is added atomically and the bits do not depend on scheduling.
 //
-// Defined before this file: T, THREADS, ROWS, TILE, COLUMNS, profile(), and one of SUMS, LOG_SUMS, SLOPE_SUMS, MATRIX.
+// Defined before this file: T, THREADS, ROWS, TILE, COLUMNS, profile(), and the name of one of the loops below.
 
 constexpr int BLOCK = THREADS * ROWS;
 constexpr int RUN = 256 / TILE;  // tiles whose terms are added in T before they join a float64 total
@@ -82,6 +82,47 @@ KERNEL run(PAIRS, const Tile* __restrict__ weights, double* __restrict__ out) {
       }
     }
     EACH(k, COLUMNS) EACH(r, ROWS) out[k * padded + r * THREADS] += sums[k][r];
+  }
+}
+#endif
+
+#ifdef MUTUAL_SUMS
+// Each lane gets the warp's total of terms[lane % TILE]. In each round it trades half of its terms with another lane.
+__device__ __forceinline__ T warp_totals(T (&terms)[TILE]) {
+#pragma unroll
+  for (int half = TILE / 2; half; half /= 2) {
+    const bool upper = threadIdx.x & half;
+    EACH(j, TILE / 2) if (j < half) {
+      const T kept = upper ? terms[j + half] : terms[j], given = upper ? terms[j] : terms[j + half];
+      terms[j] = kept + __shfl_xor_sync(0xffffffff, given, half);
+    }
+  }
+#pragma unroll
+  for (int other = TILE; other < 32; other *= 2) terms[0] += __shfl_xor_sync(0xffffffff, terms[0], other);
+  return terms[0];
+}
+
+// Both sides' sums from one evaluation of each pair, for one weight column.
+// target_weights: (padded). at_sources: (warps, tiles * TILE). out: (spans, padded), zeros.
+KERNEL run(PAIRS, const Tile* __restrict__ weights, const T* __restrict__ target_weights, T* __restrict__ at_sources,
+           double* __restrict__ out) {
+  BEGIN_PAIRS;
+  const int lane = threadIdx.x & 31;
+  at_sources += ((long long)blockIdx.x * (THREADS / 32) + threadIdx.x / 32) * tiles * TILE + lane;
+  out += blockIdx.y * padded + target;
+  T own[ROWS];
+  EACH(r, ROWS) own[r] = target_weights[target + r * THREADS];
+  for (int start = first_tile; start < last_tile; start += RUN) {
+    T sums[ROWS] = {};
+    for (int tile = start; tile < min(start + RUN, last_tile); tile++) {
+      EVALUATE(values, tile);
+      const Tile w = weights[tile];
+      T terms[TILE] = {};
+      EACH(r, ROWS) EACH(j, TILE) sums[r] += w.at[j] * values[r][j], terms[j] += own[r] * values[r][j];
+      const T total = warp_totals(terms);
+      if (lane < TILE) at_sources[(long long)tile * TILE] = total;
+    }
+    EACH(r, ROWS) out[r * THREADS] += sums[r];
   }
 }
 #endif

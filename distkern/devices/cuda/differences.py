@@ -16,7 +16,7 @@ from distkern.devices.cuda.programs import (
     padded_rows,
 )
 from distkern.devices.framed import Framed
-from distkern.devices.frames import SINGLE
+from distkern.devices.frames import DOUBLE, SINGLE
 from distkern.kernels.formula import Formula
 
 _ROWS = 2
@@ -25,6 +25,8 @@ BLOCK = THREADS * _ROWS
 MOST_FUSED_COLUMNS = 12
 # Such a tile: few enough sources for a float32 sum, and enough targets to outlast a launch.
 _TILE_SOURCES, _TILE_TARGETS = 1024, 16384
+# In a mutual sum each warp leaves its own sums at the sources. A launch makes at most this many.
+_WARP_SUMS = 2**25
 
 
 def _tile_size(dtype: np.dtype[Any]) -> int:
@@ -98,6 +100,19 @@ class Differences:
                 )
                 rows += tile._padded_matrix().T @ weights[left : left + _TILE_SOURCES]
         return sums[: len(self.framed.targets)]
+
+    def mutual_sums(self, weights: Array, target_weights: Array) -> tuple[Array, Array]:
+        """The sums at the targets and at the sources, for one weight column."""
+        xp, by_tile, own = module_of(weights), self._by_tile(weights, 0), padded_rows(target_weights, BLOCK, 0)
+        warps, sources = THREADS // 32, by_tile.size
+        at_targets, at_sources = [], xp.zeros(sources)
+        step = max(1, _WARP_SUMS // (warps * sources))
+        for first in range(0, len(self.targets), step):
+            part = replace(self, targets=self.targets[first : first + step])
+            by_warp = xp.empty((len(part.targets) * warps, sources), weights.dtype)
+            at_targets.append(part._run("MUTUAL_SUMS", by_tile, own[first * BLOCK :], by_warp, outputs=1).sum(axis=0))
+            at_sources += by_warp.sum(axis=0, dtype=DOUBLE)
+        return xp.concatenate(at_targets, axis=1).T[: len(target_weights)], at_sources[: len(weights), None]
 
     def log_sums(self, log_weights: Array, skipped: Array | None) -> tuple[Array, Array]:
         xp = module_of(log_weights)

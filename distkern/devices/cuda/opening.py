@@ -32,6 +32,7 @@ def _small_cases(device: Device) -> Iterator[tuple[str, Array, float]]:
     yield "float32 sum", device.sums(kernel, x, y, weights), SINGLE_TOLERANCE
     yield "float64 sum", device.sums(kernel, x, y, weights, DOUBLE_TOLERANCE), DOUBLE_TOLERANCE
     yield "wide sum", device.sums(Laplace(4.0), wide, wide, weights), SINGLE_TOLERANCE
+    yield "mutual sum", device.mutual_sums(kernel, x, y, weights, weights[:70])[1], SINGLE_TOLERANCE
     yield "log sum", device.log_sums(kernel, x, y, -weights[:, 0]), SINGLE_TOLERANCE
     yield "gradient", device.gradients(kernel, x, y, weights[:, 0]), SINGLE_TOLERANCE
     yield "matrix", device.matrix(kernel, x, y), SINGLE_TOLERANCE

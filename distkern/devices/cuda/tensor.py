@@ -166,8 +166,8 @@ def sums(
     targets: Array,
     weights: Array,
     by_differences: Callable[[Array, Array, Array], Array],
-) -> Array:
-    """K(targets, sources) @ weights by the first rule that pays. `by_differences` takes the pairs that are left."""
+) -> Array | None:
+    """K(targets, sources) @ weights by the first rule that pays, if any does. `by_differences` takes the pairs left."""
     for ball in _balls(kernel, sources, targets):
         (inner, outer, source_norms), (inside, outside, norms) = ball.split(sources), ball.split(targets)
         x, y, w = sources[inner], targets[inside], weights[inner]
@@ -180,4 +180,4 @@ def sums(
         if len(outside):
             sums[outside] = by_differences(sources, targets[outside], weights)
         return sums
-    return by_differences(sources, targets, weights)
+    return None

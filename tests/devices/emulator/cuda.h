@@ -16,7 +16,7 @@ struct Runtime {
   uint3 thread, block, grid;
   void (*sync_block)();
   void (*sync_warp)();
-  float (*shuffle_xor)(float value, int mask);
+  double (*shuffle_xor)(double value, int mask);
   void (*mma)(float* c, const unsigned* fragments);
 };
 static Runtime* runtime;
@@ -27,7 +27,7 @@ static Runtime* runtime;
 #define __syncthreads runtime->sync_block
 #define __syncwarp runtime->sync_warp
 
-static inline float __shfl_xor_sync(unsigned, float value, int mask) { return runtime->shuffle_xor(value, mask); }
+template <class N> N __shfl_xor_sync(unsigned, N value, int mask) { return runtime->shuffle_xor(value, mask); }
 
 static inline void mma(float* c, uint4 a, unsigned b0, unsigned b1) {
   const unsigned fragments[] = {a.x, a.y, a.z, a.w, b0, b1};

@@ -13,7 +13,7 @@ struct Barrier { int waiting, passed; };
 struct Warp {
   Barrier barrier;
   unsigned fragments[32][6];
-  float values[32][4], results[32][4];
+  double values[32][4], results[32][4];
 };
 
 Runtime state;
@@ -42,7 +42,7 @@ Warp& warp() { return warps[state.thread.x / 32]; }
 void sync_block() { wait(block_barrier, threads, [] {}); }
 void sync_warp() { wait(warp().barrier, 32, [] {}); }
 
-float shuffle_xor(float value, int mask) {
+double shuffle_xor(double value, int mask) {
   Warp& w = warp();
   const int lane = state.thread.x % 32;
   w.values[lane][0] = value;
@@ -100,9 +100,9 @@ void warp_mma(float* c, const unsigned* fragments) {
   Warp& w = warp();
   const int lane = state.thread.x % 32;
   __builtin_memcpy(w.fragments[lane], fragments, sizeof w.fragments[lane]);
-  __builtin_memcpy(w.values[lane], c, sizeof w.values[lane]);
+  for (int i = 0; i < 4; i++) w.values[lane][i] = c[i];
   wait(w.barrier, 32, [&] { multiply(w); });
-  __builtin_memcpy(c, w.results[lane], sizeof w.results[lane]);
+  for (int i = 0; i < 4; i++) c[i] = w.results[lane][i];
 }
 
 // A thread's stack is made once, and serves every block of every launch.
