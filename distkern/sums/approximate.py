@@ -10,7 +10,7 @@ from distkern.arrays import Array
 from distkern.data import Output, Points, as_points
 from distkern.engine import Phase, Work, plan_rows, sample_indices, take
 from distkern.engine.threads import single_threaded_blas
-from distkern.sums.exact import Exact
+from distkern.sums.exact import Exact, speed
 from distkern.sums.problem import Method, Problem, Report, UnreachableError
 from distkern.sums.results import Plan
 from distkern.sums.sizing.ladder import Ladder, Setting
@@ -107,7 +107,7 @@ class Approximate(Method):
             pilot = Pilot(seen, found, exact, probing(problem, found))
             ladders = self.ladders(Setting(problem, found, max(rtol / pilot.cancellation, 1e-14), pilot.averaging))
         search = Search(problem, found, pilot, ladders, rtol, exact if runs else None)
-        exact_seconds = Exact().phase(problem).seconds
+        exact_seconds = Exact().phase(problem).seconds / speed(problem)
         sketch, result = search.run(exact_seconds, self.patient) or (None, None)
         reasons = (*search.reasons(), f"exact: takes about {format_time(exact_seconds)}")
         return Outcome(sketch, result, reasons, search.least_error, search.spent)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from distkern.kernels.slicing import NotSliceableError
 from distkern.sums.approximate import Approximate
-from distkern.sums.exact import Exact, Pairwise
+from distkern.sums.exact import Exact, Pairwise, speed
 from distkern.sums.fourier import Fourier
 from distkern.sums.landmarks import Landmarks
 from distkern.sums.problem import Problem, UnreachableError
@@ -39,8 +39,8 @@ def _why_exact(problem: Problem) -> str | None:
     if problem.rtol < _TIGHTEST:
         return f"no sketch can be verified to an rtol under {_TIGHTEST:g}"
     probes = PROBES * len(problem.sources) * Pairwise.of(problem, single=problem.weights is None).seconds(problem)
-    looking = _LOOKING_SECONDS + probes + sum(phase.seconds for phase in plan_survey(problem))
-    if looking > _LOOKING_SHARE * Exact().phase(problem).seconds:
+    looking = probes + sum(phase.seconds for phase in plan_survey(problem))
+    if _LOOKING_SECONDS * speed(problem) + looking > _LOOKING_SHARE * Exact().phase(problem).seconds:
         return "the sum is too small to repay sizing and verifying a sketch"
     return None if _usable(problem) else f"no approximate method takes {problem.kernel} here"
 

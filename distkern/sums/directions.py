@@ -101,7 +101,8 @@ def _cached(design: str, count: int, dimension: int) -> Array:
         return np.asarray(stored["directions"])
     with single_threaded_blas():
         directions = orthogonal_blocks(count, dimension, np.random.default_rng(0))
-        directions = _minimise(_distance_energy, directions, 200)
+        # In a few dimensions the design is so good that an unfinished optimisation would show in the error.
+        directions = _minimise(_distance_energy, directions, 2000 if design == "distance" and dimension <= 4 else 200)
         if design == "spherical":
             directions = _minimise(_harmonic_energy, directions, 1000)
     with contextlib.suppress(OSError):

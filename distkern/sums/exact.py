@@ -22,6 +22,8 @@ from distkern.engine import (
     plan_map_pairs,
     sample,
 )
+from distkern.engine.layout import for_gpu
+from distkern.engine.workers import GPU_SPEED
 from distkern.kernels import Kernel
 from distkern.sums.problem import Method, Problem, Report, weighted
 from distkern.sums.results import Plan
@@ -75,6 +77,11 @@ class Pairwise:
         work = Work("exact probes", len(points) * self.seconds(problem), 16 * problem.columns, 4 * points.nbytes)
         sums = fold(partial(_sum_at, self, points), [problem.sources, problem.weights], work)
         return finished(self.kernel, 1.0, sums)
+
+
+def speed(problem: Problem) -> float:
+    """How many cores' worth of pairs one thread's device sums."""
+    return GPU_SPEED if for_gpu(problem.inputs) else 1.0
 
 
 def _sum_at(pairwise: Pairwise, targets: Array, sources: Block) -> Array:

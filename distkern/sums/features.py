@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
-from scipy import special
+import scipy
 
 from distkern.arrays import Array, to_host
 from distkern.devices import current_device
@@ -19,7 +19,7 @@ from distkern.sums.approximate import Approximate, check_count
 from distkern.sums.directions import orthogonal_blocks, sobol_normals
 from distkern.sums.problem import Problem, UnreachableError
 from distkern.sums.sizing.ladder import Cost, Ladder, Setting
-from distkern.sums.sketching import Sketch
+from distkern.sums.sketching import Sketch, value_at_zero
 from distkern.sums.survey import Survey
 
 FeatureDesign: TypeAlias = Literal["iid", "orthogonal", "sobol"]
@@ -37,7 +37,10 @@ def _fitted_mixture(kernel: Kernel, quantiles: Array, reach: float) -> Array:
     from scipy.optimize import nnls
 
     r, factors = reach * np.r_[0, np.geomspace(1e-5, 1, 400)], np.r_[0, np.geomspace(0.03, 1e5, 120)] / reach
-    masses = nnls(np.exp(-0.5 * np.outer(r, factors) ** 2), kernel.profile(r * r), maxiter=10**4)[0]
+    # Neighbouring widths are nearly dependent, and the solver cycles among them without a little damping.
+    gaussians = np.concatenate([np.exp(-0.5 * np.outer(r, factors) ** 2), 1e-4 * np.eye(len(factors))])
+    wanted = np.r_[value_at_zero(kernel), kernel.profile(r[1:] ** 2), 0 * factors]
+    masses = nnls(gaussians, wanted, maxiter=10**4)[0]
     return np.asarray(factors[np.searchsorted(np.cumsum(masses)[:-1], quantiles * masses.sum())])
 
 
@@ -46,7 +49,7 @@ def make_frequencies(
 ) -> Array:
     """`count` frequencies, as rows, for distances up to `reach` in units of the scale."""
     normals = sobol_normals(count, dimension + 1, rng) if design == "sobol" else rng.normal(size=(count, dimension + 1))
-    normals, quantiles = normals[:, :-1], np.clip(special.ndtr(normals[:, -1]), 1e-12, 1 - 1e-12)
+    normals, quantiles = normals[:, :-1], np.clip(scipy.special.ndtr(normals[:, -1]), 1e-12, 1 - 1e-12)
     norms = np.linalg.norm(normals, axis=1)
     if design == "orthogonal":
         normals = orthogonal_blocks(count, dimension, rng) * norms[:, None]
@@ -55,9 +58,9 @@ def make_frequencies(
             return normals
         case Laplace() | Matern():
             nu = getattr(kernel, "nu", 0.5)
-            factors = np.sqrt(nu / np.maximum(special.gammaincinv(nu, quantiles), 1e-24))
+            factors = np.sqrt(nu / np.maximum(scipy.special.gammaincinv(nu, quantiles), 1e-24))
         case Cauchy(beta=beta):
-            factors = np.sqrt(2 * special.gammaincinv(beta, quantiles))
+            factors = np.sqrt(2 * scipy.special.gammaincinv(beta, quantiles))
         case SlicedLaplace():
             factors = np.tan(np.pi / 2 * quantiles) / norms
         case _:
@@ -153,9 +156,7 @@ def make_waves(problem: Problem, found: Survey, count: int, design: FeatureDesig
     kernel, rng = problem.kernel, problem.rng("frequencies")
     frequencies = make_frequencies(kernel, count, problem.dimension, design, 2 * found.radius, rng)
     frequencies = frequencies.astype(np.float32 if _single(found, precision) else np.float64)
-    return Waves(
-        frequencies, count, design, found.centre, problem.inverse_lengths, float(kernel.profile(np.zeros(1))[0])
-    )
+    return Waves(frequencies, count, design, found.centre, problem.inverse_lengths, value_at_zero(kernel))
 
 
 class FeatureLadder(Ladder):

@@ -71,6 +71,7 @@ class LandmarkLadder(Ladder):
     """Over the number of candidates, of which a smooth kernel keeps few."""
 
     rank: float = math.inf  # that number, once it has been seen
+    exhausted = False  # whether float32 has been seen to keep few, so that only float64 can do better
 
     name = "landmarks"
 
@@ -89,7 +90,7 @@ class LandmarkLadder(Ladder):
 
     @property
     def single(self) -> bool:
-        return self.precision >= SINGLE_TOLERANCE * (10 if self.problem.gradient else 1)
+        return not self.exhausted and self.precision >= SINGLE_TOLERANCE * (10 if self.problem.gradient else 1)
 
     def cost(self, size: int) -> Cost:
         pairwise, kept = Pairwise.of(self.problem, self.single), min(size, 1.2 * self.rank)
@@ -100,7 +101,9 @@ class LandmarkLadder(Ladder):
 
     def build(self, size: int) -> Projection:
         projection = make_projection(self.problem, self.survey, size, self.single)
-        self.rank = len(projection.points) if 2 * len(projection.points) < size else math.inf
+        few = 2 * len(projection.points) < size
+        self.rank = len(projection.points) if few and projection.tolerance < SINGLE_TOLERANCE else math.inf
+        self.exhausted |= few
         return projection
 
 
@@ -108,6 +111,7 @@ class ResidualLadder(Ladder):
     """Over the number of directions, with landmarks that take about as long again."""
 
     name = "landmarks with slices"
+    gpu_share = SlicedLadder.gpu_share
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
@@ -130,7 +134,10 @@ class ResidualLadder(Ladder):
         return max((count for count in self.landmarks.sizes if count <= most), default=self.landmarks.sizes[0])
 
     def cost(self, size: int) -> Cost:
-        return self.landmarks.cost(self._count(size)) + self.slices.cost(size)
+        landmarks = self.landmarks.cost(self._count(size))
+        return (replace(landmarks, setup=0.0) if self._count(size) in self.built else landmarks) + self.slices.cost(
+            size
+        )
 
     def build(self, size: int) -> SlicedResidual:
         count = self._count(size)

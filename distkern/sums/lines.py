@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft, special
+import scipy
 
 from distkern.arrays import Array
 from distkern.kernels import Kernel
@@ -44,7 +44,7 @@ def _even_samples(profile: Profile, step: float, count: int) -> Array:
     samples = np.concatenate([[0.0], profile(step * np.arange(1, count + 1))])
 
     def window(t: Array) -> Array:
-        return np.asarray(special.erfc((t / step - 12) / 2) / 2)
+        return np.asarray(scipy.special.erfc((t / step - 12) / 2) / 2)
 
     log_step = 1 / 24
     t = 24 * step * np.exp(-log_step * np.arange(2000))
@@ -58,8 +58,8 @@ def _spectrum(profile: Profile, step: float, length: int, exact_cells: float) ->
     half = length * _OVERSAMPLING // 2
     samples = _even_samples(profile, step / _OVERSAMPLING, half)
     blend = np.clip((np.arange(half + 1) / _OVERSAMPLING - exact_cells) / (length / 2 - exact_cells), 0, 1)
-    samples += (samples[-1] - samples) * special.erfc(10 * (0.5 - blend)) / 2
-    return np.asarray(fft.dct(samples, 1) / (2 * half))
+    samples += (samples[-1] - samples) * scipy.special.erfc(10 * (0.5 - blend)) / 2
+    return np.asarray(scipy.fft.dct(samples, 1) / (2 * half))
 
 
 def _error_energy(spectrum: Array, length: int, order: int) -> float:

@@ -6,16 +6,17 @@ would outgrow the memory budget is made in batches of weight columns or of direc
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from distkern.arrays import Array, module_of, to_host
 from distkern.config import memory_budget
-from distkern.data import Output, Points
-from distkern.data.staging import stage
+from distkern.data import Output
+from distkern.data.staging import scratch_folder
 from distkern.devices import SINGLE_TOLERANCE
 from distkern.engine import Block, Phase, Work, fold, map_rows, plan_rows
 from distkern.engine.blocks import Inputs
@@ -28,7 +29,7 @@ from distkern.sums.survey import PROBES, Survey
 
 # One batch takes at most this share of the budget, since several copies meet in a merge.
 _SKETCH_SHARE = 1 / 14
-# Finished batches travel with the tasks if they are no more than this many full ones, and otherwise wait in a store.
+# Finished batches travel with the tasks if they are no more than this many full ones, and otherwise wait on disk.
 _CARRIED_BATCHES = 3
 # Below this share of the largest weight, a float32 sum may have lost terms to underflow.
 _SINGLE_FLOOR = 1e-20
@@ -36,6 +37,11 @@ _SINGLE_FLOOR = 1e-20
 
 def most_sketch_bytes() -> int:
     return int(_SKETCH_SHARE * memory_budget())
+
+
+def value_at_zero(kernel: Kernel) -> float:
+    with np.errstate(all="ignore"):
+        return float(kernel.profile(np.zeros(1))[0])
 
 
 class Sketch(ABC):
@@ -129,21 +135,23 @@ def batches(sketch: Sketch, columns: int) -> list[Batch]:
 
 @dataclass(frozen=True, eq=False)
 class _Shelved:
-    """A finished batch in the scratch store."""
+    """A finished batch in a scratch folder."""
 
-    numbers: Points
-    shape: tuple[int, ...]
-    dtype: str
+    path: str
+    keep_alive: Any = field(default=None, compare=False)  # the folder, which is removed with the caller's copy
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Shelved, (self.path,)
 
     @classmethod
     def of(cls, table: Array) -> "_Shelved":
-        import dask.array
-
-        numbers = dask.array.from_array(np.ascontiguousarray(table).reshape(-1).view(np.float64), name=False)
-        return cls(stage(numbers, "sketch"), table.shape, table.dtype.str)
+        folder = scratch_folder(resume=False)
+        shelved = cls(str(Path(folder.name, "sketch.npy")), folder)
+        np.save(shelved.path, table)
+        return shelved
 
     def read(self) -> Array:
-        return self.numbers.read(0, len(self.numbers)).reshape(-1).view(self.dtype).reshape(self.shape)
+        return np.asarray(np.load(self.path))
 
 
 def _shelves(parts: list[Batch]) -> bool:

@@ -13,7 +13,7 @@ from distkern.sums.directions import DESIGNS, Design, default_design, design_sec
 from distkern.sums.lines import NUFFT_TOLERANCE, Line, choose_line
 from distkern.sums.problem import Problem, UnreachableError
 from distkern.sums.sizing.ladder import Cost, Ladder, Setting, rungs
-from distkern.sums.sketching import most_sketch_bytes
+from distkern.sums.sketching import most_sketch_bytes, value_at_zero
 from distkern.sums.slices import NufftSlices, Slices, SplineSlices, slicing_work, slope_seconds
 from distkern.sums.survey import Survey
 
@@ -44,10 +44,16 @@ def make_slices(problem: Problem, found: Survey, count: int, design: Design, tol
     with np.errstate(all="ignore"):
         most = 1 << (cells.bit_length() - 1)
         line = choose_line(kernel, dimension, found, tolerance, len(directions), most, problem.gradient)
-        at_zero = float(kernel.profile(np.zeros(1))[0])
     design = default_design(dimension) if design == "auto" else design
     return (SplineSlices if line.order else NufftSlices)(
-        directions, len(directions), design, found.centre, problem.inverse_lengths, line, tolerance, at_zero
+        directions,
+        len(directions),
+        design,
+        found.centre,
+        problem.inverse_lengths,
+        line,
+        tolerance,
+        value_at_zero(kernel),
     )
 
 
@@ -55,6 +61,7 @@ class SlicedLadder(Ladder):
     """Over the number of directions. One dimension has one, so there the size refines the grid."""
 
     name = "sliced"
+    gpu_share = 0.2
 
     def __init__(self, setting: Setting, design: Design = "auto", grid_rtol: float | None = None) -> None:
         super().__init__(setting)

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from distkern.arrays import Array, to_host
 from distkern.devices import SliceGrids, current_device
@@ -95,16 +95,16 @@ class SplineSlices(Slices):
     def finish(self, total: Array) -> Array:
         cells, length, order = self.line.cells, self.line.length, self.line.order
         # Spreading and interpolating each smooth by one B-spline, which this undoes.
-        multiplier = self.line.coefficients * length / self.total / np.sinc(fft.rfftfreq(length)) ** (2 * order)
+        multiplier = self.line.coefficients * length / self.total / np.sinc(scipy.fft.rfftfreq(length)) ** (2 * order)
         multiplier[-1] = 0
         grids = total.reshape(-1, cells)
         table = np.empty_like(grids)
         batch = max(1, _FFT_BATCH // length)
         for start in range(0, len(grids), batch):
             # Negative positions lie at the far end of a grid.
-            centred = fft.fftshift(grids[start : start + batch], axes=1)
-            convolved = fft.irfft(fft.rfft(centred, length) * multiplier, length)[:, :cells]
-            table[start : start + batch] = fft.ifftshift(convolved, axes=1)
+            centred = scipy.fft.fftshift(grids[start : start + batch], axes=1)
+            convolved = scipy.fft.irfft(scipy.fft.rfft(centred, length) * multiplier, length)[:, :cells]
+            table[start : start + batch] = scipy.fft.ifftshift(convolved, axes=1)
         return table.reshape(total.shape)
 
     def evaluate(self, table: Array, points: Array) -> Array:

@@ -3,8 +3,9 @@
 A grid over the range of all points would spend its cells on one outlier. So the few points outside the bulk, and the
 few sources that outweigh the rest, are set aside and summed exactly.
 
-Errors gather at rare targets, which a uniform sample misses. So probes are also drawn by rank of two scores, distance
-from the centre and isolation, and each stands for one over its chance of being drawn.
+Errors gather at rare targets, which a uniform sample misses. So probes are also drawn by rank of three scores: distance
+from the centre, distance from the nearest of a few sources, and distance from the centre once every column has the same
+spread. Each probe stands for one over its chance of being drawn.
 """
 
 import math
@@ -30,20 +31,23 @@ _FAR_RATIO = 1.5
 # A source is heavy if it has this share of the squared weights, and this many times the mean share.
 _HEAVY_SHARE, _HEAVY_RATIO = 1 / 256, 64
 # Probes from all over, and for each score and level. PROBES is about their total.
-_SPREAD_PROBES, _LEVEL_PROBES, PROBES = 128, 12, 256
+_SPREAD_PROBES, _LEVEL_PROBES, PROBES = 128, 10, 320
+# So many of each score's highest are all probed. The first few keep their exact values, and the rest are evidence
+# about those next in rank.
+_CERTAIN_PROBES, _OUTLYING = 24, 8
 # Levels go on until they see about so many rows, of which their probes are then the outer tenth.
 _LAST_LEVEL_ROWS = 100
 # Outlying candidates for landmarks, for each score and level.
-_LEVEL_LANDMARKS = 32
-# Isolation is the distance to the nearest of so many sources, with the columns brought to like spreads.
-_ANCHORS, _MOST_STRETCH = 32, 30
+_LEVEL_LANDMARKS = 24
+# The sources from which isolation is measured, and the most by which a quiet column is stretched.
+_ANCHORS, _MOST_STRETCH = 32, 100
 # The centre comes from this many runs of this many rows, which touch few chunks of a large store.
 _CENTRE_RUNS = 16
 # The pilot's sample and the candidates for landmarks each take at most this share of the budget.
 _SAMPLE_SHARE = 1 / 16
 # Entries scored at a time on a CPU, which stay in its cache.
 _SCORE_BATCH = 2**16
-# Isolation is not told apart beyond so many spreads, which keeps it within float32.
+# Scores are not told apart beyond so many typical distances, which keeps them within float32.
 _REMOTE = 1e12
 # Bounds for each column serve the Fourier sum alone.
 _BOXED_DIMENSIONS = 3
@@ -51,13 +55,13 @@ _BOXED_DIMENSIONS = 3
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Some rows with their row numbers, weights, distances from the centre in units of the scale, and isolation."""
+    """Some rows with their row numbers, weights, distances from the centre in units of the scale, and other scores."""
 
     indices: Array
     points: Array
     weights: Array
     radii: Array
-    isolation: Array
+    oddness: Array
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -116,39 +120,41 @@ class _Scan:
     wanted: Array | None = None
 
     def _scores(self, points: Array) -> tuple[Array, Array]:
+        """The radii, and for targets the other two scores (2, n)."""
         device = current_device()
         xp, dtype = device.xp, points.dtype
-        radii, isolation = np.empty(len(points)), np.zeros(len(points))
+        squares, oddness = np.empty(len(points)), np.zeros((2, len(points)), np.float32)
         step = min(len(points), max(256, _SCORE_BATCH // (points.shape[1] + 8))) if xp is np else len(points)
         # NumPy is slow to broadcast short rows.
         copies = (step if xp is np and points.shape[1] < 64 else 1, 1)
         constants = [xp.tile(xp.asarray(array, dtype), copies) for array in (self.centre, self.factors, self.stretch)]
         for rows in (slice(start, start + step) for start in range(0, len(points), step)):
-            centre, factors, stretch = (array[: len(radii[rows])] for array in constants)
+            centre, factors, stretch = (array[: len(squares[rows])] for array in constants)
             with np.errstate(over="ignore"):
                 scaled = xp.asarray(points[rows]) - centre
                 scaled *= factors
-                radii[rows] = to_host(xp.einsum("ij,ij->i", scaled, scaled))
-                if self.salts:
-                    scaled *= stretch
-                    scaled = xp.clip(scaled, -_REMOTE, _REMOTE) if radii[rows].max() > _REMOTE else scaled
-                    nearness = device.matrix(
-                        Riesz(2), self.anchors, scaled.astype(np.float32, copy=False), SINGLE_TOLERANCE
-                    )
-                    isolation[rows] = -to_host(nearness.max(axis=0))
-        return np.sqrt(radii) * self.unit, isolation
+                squares[rows] = to_host(xp.einsum("ij,ij->i", scaled, scaled))
+            if self.salts:
+                scaled = xp.clip(scaled, -_REMOTE, _REMOTE) if squares[rows].max() > _REMOTE else scaled
+                scaled = scaled.astype(np.float32, copy=False)
+                oddness[0, rows] = -to_host(device.matrix(Riesz(2), self.anchors, scaled, SINGLE_TOLERANCE).max(axis=0))
+                scaled *= stretch
+                oddness[1, rows] = to_host(xp.einsum("ij,ij->i", scaled, scaled))
+        return np.sqrt(squares) * self.unit, oddness.T
 
     def ranked(self, rows: Rows, stream: int) -> list[tuple[Array, Array]]:
         """Each score, and its leaders."""
-        size = (_LEVEL_PROBES + 1, _LEVEL_LANDMARKS)[stream]
-        salt = self.salts[stream]
-        return [(s, leaders(s, rows.indices, salt, self.levels, size)) for s in (rows.radii, rows.isolation)]
+        size, salt = (_LEVEL_PROBES + 1, _LEVEL_LANDMARKS)[stream], self.salts[stream]
+        scores = rows.radii, *(np.array(score, np.float64) for score in rows.oddness.T)
+        return [(score, leaders(score, rows.indices, salt, self.levels, size)) for score in scores]
 
     def _sifted(self, rows: Rows, drawn: Rows, box: Array, weight_range: Array, squared_weight: float) -> _Scanned:
-        kept = [_highest(rows.radii, self.most_far + 1)]
+        kept = [_highest(rows.radii, self.most_far + _CERTAIN_PROBES)]
         if (weight_range[0] < weight_range[1]).any():
             kept.append(_highest(_heaviness(rows.weights), round(1 / _HEAVY_SHARE)))
         kept += [places.ravel() for stream in range(len(self.salts)) for _, places in self.ranked(rows, stream)]
+        for scores in rows.oddness.T if self.salts else ():
+            kept.append(leaders(scores.astype(np.float64), rows.indices, 0, 1, _FAR_COUNTS[0]).ravel())
         at = np.setdiff1d(np.concatenate(kept), -1)
         if len(self.centre) <= _BOXED_DIMENSIONS and len(at) < len(rows):
             rest = to_host(rows.points).copy()
@@ -220,8 +226,8 @@ def _bulk_radius(problem: Problem, sources: Rows, targets: Rows) -> float:
 
 def survey_work(problem: Problem, drawn: int = 0) -> Work:
     # Drawn rows are spread over the partial results, not repeated in each.
-    kept = (_far_counts(problem)[-1] + 3 * PROBES + drawn // 3) * _kept_row_bytes(problem) + 12 * _SCORE_BATCH
-    return Work("survey", (1.5 * problem.dimension + 30) * 1e-9, 80 + 8 * problem.columns, kept)
+    kept = (_far_counts(problem)[-1] + 4 * PROBES + drawn // 3) * _kept_row_bytes(problem) + 12 * _SCORE_BATCH
+    return Work("survey", (1.5 * problem.dimension + 30) * 1e-9, 100 + 8 * problem.columns, kept)
 
 
 def _central_rows(points: Points, rng: np.random.Generator) -> Array:
@@ -237,22 +243,23 @@ def _start(problem: Problem) -> tuple[_Scan, float]:
     typical = float(np.median(np.hypot.reduce(np.abs(scaled), axis=1)))
     unit = typical or float(np.abs(scaled).max()) or 1.0
     spreads = np.median(np.abs(scaled), axis=0) / unit
-    stretch = 1 / np.maximum(spreads, (spreads.max() or 1.0) / _MOST_STRETCH)
-    anchors = scaled[sample_indices(len(central), _ANCHORS, problem.rng("anchors"))] * (stretch / unit)
+    stretch = _MOST_STRETCH / np.maximum(spreads * (_MOST_STRETCH / (spreads.max() or 1.0)), 1)
+    anchors = scaled[sample_indices(len(central), _ANCHORS, problem.rng("anchors"))] / unit
     anchors = np.clip(anchors, -_REMOTE, _REMOTE).astype(np.float32)
     return _Scan(centre, problem.inverse_lengths / unit, unit, stretch, anchors, _far_counts(problem)[-1]), typical
 
 
-def _probes(scan: _Scan, targets: _Scanned, spread: Array, count: int, radius: float) -> tuple[Rows, Array]:
-    """The probes, far targets among them, and the chance that each had to be drawn."""
+def _probes(scan: _Scan, targets: _Scanned, spread: Array, count: int, radius: float) -> tuple[Rows, Array, Array]:
+    """The probes, far targets among them; the chance that each had to be drawn; and which are the most outlying."""
     rows = (targets.notable + targets.drawn[targets.drawn.among(spread)]).distinct()
-    drawn, by_rank = rows.among(spread), np.zeros(len(rows))
+    far = rows.radii > radius
+    drawn, by_rank, outlying = rows.among(spread) | far, far.astype(float), far.copy()
     for scores, places in scan.ranked(rows, 0):
-        drawn[np.setdiff1d(places[:, :-1], -1)] = True
+        top = _highest(np.where(far, -np.inf, scores), _CERTAIN_PROBES)
+        drawn[np.setdiff1d(places[:, :-1], -1)] = drawn[top] = outlying[top[:_OUTLYING]] = True
         by_rank = np.maximum(by_rank, chances(scores, places))
-    certain = _highest(rows.radii, min(scan.most_far, int((rows.radii > radius).sum()) + _LEVEL_PROBES))
-    drawn[certain], by_rank[certain] = True, 1.0
-    return rows[drawn], 1 - (1 - by_rank[drawn]) * (1 - len(spread) / count)
+        by_rank[top] = 1.0
+    return rows[drawn], 1 - (1 - by_rank[drawn]) * (1 - len(spread) / count), outlying[drawn]
 
 
 def _pool(scan: _Scan, targets: _Scanned, typical: list[Rows], radius: float, rng: np.random.Generator) -> Array:
@@ -293,8 +300,8 @@ def survey(problem: Problem, sample_size: int = 0, pool_size: int = 0) -> Survey
     heaviness = _heaviness(sources.notable.weights)
     heavy = heaviness > sources.squared_weight * max(_HEAVY_SHARE, _HEAVY_RATIO / source_count)
     far_sources = sources.notable[(sources.notable.radii > radius) | heavy]
-    probes, chance = _probes(scan, targets, spread, count, radius)
-    aside = (probes.radii > radius) | ((chance == 1) & (sample_size > 0) & (count > 4 * PROBES))
+    probes, chance, outlying = _probes(scan, targets, spread, count, radius)
+    aside = (probes.radii > radius) | (outlying & (sample_size > 0) & (count > 4 * PROBES))
     inside = [side.notable.points[side.notable.radii <= radius] for side in (sources, targets)]
     candidates = [side.drawn[side.drawn.among(at)] for side, at in zip((sources, targets), pooled, strict=True)]
     return Survey(

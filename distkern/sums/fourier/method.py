@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial.distance import cdist
+import scipy
 
 from distkern.arrays import Array
 from distkern.config import memory_budget
@@ -21,7 +21,7 @@ from distkern.sums.fourier.modes import Grid, Modes, grid_seconds, point_seconds
 from distkern.sums.fourier.transforms import Transform
 from distkern.sums.problem import Problem, UnreachableError
 from distkern.sums.sizing.ladder import Cost, Ladder, Setting
-from distkern.sums.sketching import most_sketch_bytes
+from distkern.sums.sketching import most_sketch_bytes, value_at_zero
 from distkern.sums.survey import PROBES, Survey
 
 _HIGHEST_DIMENSION = 3
@@ -41,6 +41,7 @@ class ModeLadder(Ladder):
     """Over the cells across the points' widest extent."""
 
     name = "fourier"
+    gpu_share = 0.01
 
     @cached_property
     def extents(self) -> Array:
@@ -88,8 +89,13 @@ class ModeLadder(Ladder):
 
     @property
     def sizes(self) -> list[int]:
-        scale = 1.0 if self.problem.kernel.decays else math.inf
-        return self.resolutions(min(scale, self.survey.spacing / 2))
+        kernel, coarsest = self.problem.kernel, self.survey.spacing / 2
+        if kernel.decays:
+            # A step that loses much more of the profile's spectrum than the error allowed is not worth a trial.
+            spectrum = np.abs(scipy.fft.dct(kernel.profile(np.linspace(1e-9, 64, 1025) ** 2), 1))
+            needed = np.flatnonzero(spectrum > self.precision * self.averaging * spectrum[0]).max(initial=0)
+            coarsest = min(coarsest, 64 / np.clip(needed, 64, 256) if kernel.roughness == math.inf else 1.0)
+        return self.resolutions(coarsest)
 
     @property
     def rate(self) -> float:
@@ -98,6 +104,10 @@ class ModeLadder(Ladder):
     @property
     def accelerates(self) -> bool:
         return True
+
+    @property
+    def sure(self) -> bool:
+        return self.problem.kernel.roughness == math.inf
 
     def _cost(self, step: float, radius: float) -> Cost:
         transform, problem = self.layout(step, radius)[1], self.problem
@@ -113,7 +123,7 @@ class ModeLadder(Ladder):
         centre = self.survey.box.mean(axis=0)
         with np.errstate(all="ignore"):
             inner = near.NearKernel.within(kernel, radius, degree) if radius else None
-            at_zero = kernel.profile(np.zeros(1))[0] if inner is None else inner.stand_in(0.0)
+            at_zero = value_at_zero(kernel) if inner is None else inner.stand_in(0.0)
         return Modes(
             transform,
             centre,
@@ -131,6 +141,7 @@ class NearLadder(ModeLadder):
     """Over the near field's radius in cells, each on the grid that balances its two costs."""
 
     name = "fourier with a near field"
+    gpu_share = 0.0
 
     @property
     def sizes(self) -> list[int]:
@@ -139,6 +150,10 @@ class NearLadder(ModeLadder):
     @property
     def rate(self) -> float:
         return 7.0
+
+    @property
+    def sure(self) -> bool:
+        return True
 
     @cached_property
     def _steps(self) -> list[float]:
@@ -155,7 +170,10 @@ class NearLadder(ModeLadder):
             return np.zeros(64)
         sides = probes[:64], sources[:: -(-len(sources) // 512)]
         return np.sort(
-            cdist(*((side - self.survey.centre) * self.problem.inverse_lengths for side in sides)), axis=None
+            scipy.spatial.distance.cdist(
+                *((side - self.survey.centre) * self.problem.inverse_lengths for side in sides)
+            ),
+            axis=None,
         )
 
     def _share_within(self, radius: float) -> float:

@@ -10,7 +10,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from scipy import fft, special
+import scipy
 
 from distkern.arrays import Array
 from distkern.devices import current_device
@@ -18,7 +18,7 @@ from distkern.engine import Work
 from distkern.kernels import Kernel
 from distkern.sums.fourier.transforms import Transform
 from distkern.sums.near import NearField, NearKernel
-from distkern.sums.sketching import Sketch
+from distkern.sums.sketching import Sketch, value_at_zero
 
 # The cells, and the degree, of the near field by which the sample at a cusp is found.
 _CUSP_CELLS, _CUSP_DEGREE = 6, 5
@@ -54,11 +54,11 @@ class Grid:
             elif kernel.roughness < math.inf:
                 samples.flat[0] = _sample_at_cusp(kernel, self.step, len(axes))
         for axis, (t, kept, cells) in enumerate(zip(axes, self.kept, self.cells, strict=True)):
-            window = special.erfc(sharpness * (2 * (t - kept) / self.fade - 1)) / 2
+            window = scipy.special.erfc(sharpness * (2 * (t - kept) / self.fade - 1)) / 2
             along = np.moveaxis(samples, axis, -1) * np.where(t > kept, window, 1)
             along = np.pad(along, [(0, 0)] * (len(axes) - 1) + [(0, cells + 1 - len(t))])
             samples = np.moveaxis(along[..., : cells // 2 + 1] + along[..., : cells // 2 - 1 : -1], -1, axis)
-        return np.asarray(fft.dctn(samples, 1)[(slice(-1),) * len(axes)] / math.prod(self.cells))
+        return np.asarray(scipy.fft.dctn(samples, 1)[(slice(-1),) * len(axes)] / math.prod(self.cells))
 
 
 def _sample_at_cusp(kernel: Kernel, step: float, dimension: int) -> float:
@@ -67,8 +67,8 @@ def _sample_at_cusp(kernel: Kernel, step: float, dimension: int) -> float:
     if kernel.roughness <= -dimension or (
         kernel.decays and kernel.profile(np.array(near.limit)) == 0 < kernel.profile(np.array(step**2))
     ):
-        return float(kernel.profile(np.zeros(1))[0])
-    nodes, weights = special.roots_legendre(96)
+        return value_at_zero(kernel)
+    nodes, weights = scipy.special.roots_legendre(96)
     u = (nodes + 1) / 2
     r = _CUSP_CELLS * step * u**6  # crowds the nodes at the cusp
     sphere = 2 * math.pi ** (dimension / 2) / math.gamma(dimension / 2)

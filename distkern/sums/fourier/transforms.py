@@ -11,7 +11,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from scipy import fft, special
+import scipy
 
 from distkern.arrays import Array, to_host
 from distkern.devices import current_device
@@ -38,7 +38,7 @@ class Transform:
 
     @property
     def grid(self) -> tuple[int, ...]:
-        return tuple(fft.next_fast_len(max(math.ceil(self.oversampling * n), 2 * self.width)) for n in self.modes)
+        return tuple(scipy.fft.next_fast_len(max(math.ceil(self.oversampling * n), 2 * self.width)) for n in self.modes)
 
     def to_modes(self, angles: Array, weights: Array) -> Array:
         """Σ_n weights[n] exp(-i k·angles[:, n]) for weights (n, columns), as (columns, *modes) on the host."""
@@ -90,7 +90,7 @@ def _stencils(transform: Transform, xp: Any, angles: Array) -> Iterator[tuple[sl
 
 def _deconvolution(transform: Transform, xp: Any) -> tuple[Any, Array]:
     """Where the modes lie in the grid's FFT, and one over the window's transform there."""
-    nodes, weights = special.roots_legendre(4 * transform.width)
+    nodes, weights = scipy.special.roots_legendre(4 * transform.width)
     weights = weights * _window(transform, np, nodes) * transform.width / 2
     places, factors = [], []
     for count, size in zip(transform.modes, transform.grid, strict=True):

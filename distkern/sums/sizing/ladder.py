@@ -34,6 +34,8 @@ class Setting:
 
 class Ladder(ABC):
     name: ClassVar[str]
+    # The share of a GPU's speed on pairs that this sketch's passes get. Its set-up runs on the host.
+    gpu_share: ClassVar[float] = 1.0
 
     def __init__(self, setting: Setting) -> None:
         self.problem, self.survey = setting.problem, setting.survey
@@ -52,6 +54,11 @@ class Ladder(ABC):
     @property
     def accelerates(self) -> bool:
         """Whether the error may stay level and then drop, so that small sizes say little about large ones."""
+        return False
+
+    @property
+    def sure(self) -> bool:
+        """Whether the error is known to fall about as fast as `rate` says."""
         return False
 
     @abstractmethod

@@ -6,7 +6,7 @@ model, never from a clock, so a call always makes the same choice.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dask.utils import format_time
 
@@ -14,9 +14,10 @@ from distkern.arrays import Array
 from distkern.engine.layout import READ_BYTES_PER_SECOND, stored_bytes
 from distkern.engine.threads import single_threaded_blas
 from distkern.kernels.slicing import NotSliceableError
+from distkern.sums.exact import speed
 from distkern.sums.problem import Problem
 from distkern.sums.results import sizes_of
-from distkern.sums.sizing.ladder import Ladder
+from distkern.sums.sizing.ladder import Cost, Ladder
 from distkern.sums.sizing.pilot import Pilot
 from distkern.sums.sketching import Estimate, Sketch, estimate
 from distkern.sums.survey import Survey
@@ -27,10 +28,13 @@ _DEVIATIONS, _MARGIN = 3.0, 0.8
 _PILOT_AIM = 0.55
 # Hopes take the last measured rate of convergence times this, and at least the rate of random sampling.
 _OPTIMISM, _LEAST_RATE = 1.25, 0.5
+# An error this large means that a sketch has not begun to converge.
+_NO_SIGNAL = 0.6
 # One trial is at most this many times the size of the one before.
 _LONGEST_STEP = 4
-# Trials that may come to nothing cost at most this share of the exact sum, all together.
-_TRIAL_SHARE = 0.1
+# Trials that may come to nothing cost at most this share of the exact sum, all together. A ladder whose error is
+# within this factor of the aim is near, and since it is all but sure to get there, may have the larger share.
+_TRIAL_SHARE, _NEAR, _NEAR_SHARE = 0.1, 3.0, 0.35
 # A ladder that may yet accelerate is climbed against the evidence if a trial costs this share of the best hope.
 _GAMBLE_SHARE = 0.05
 # A method that was asked for by name is given up if it needs this many times the exact sum's time, and so many seconds.
@@ -56,20 +60,23 @@ class _Climb:
         last = max(self.errors, default=0)
         return [] if self.closed else [size for size in self.sizes if size > last]
 
+    def near(self, aim: float) -> bool:
+        return bool(self.errors) and self.errors[max(self.errors)] * self.correction < _NEAR * aim
+
     def hope(self, aim: float) -> int | None:
         """The least size that may reach the aim."""
         left = self.untried()
         if not left or not self.errors:
             return left[0] if left else None
         *earlier, (size, error) = self.errors.items()
-        rate = self.ladder.rate
+        rate = self.ladder.rate if error < _NO_SIGNAL or self.ladder.sure else min(self.ladder.rate, 1.0)
         if earlier and 0 < error < math.inf and 0 < earlier[-1][1] < math.inf:
             # Neighbouring sizes differ too little to show a rate through the noise.
             before, worse = next((pair for pair in reversed(earlier) if 2 * pair[0] <= size), earlier[0])
             measured = math.log(worse / error) / math.log(size / before) if 0 < worse < math.inf else rate
-            rate = max(_OPTIMISM * measured, _LEAST_RATE)
+            rate = max(measured * (1 if self.near(aim) else _OPTIMISM), _LEAST_RATE)
         growth = math.log(max(error * self.correction / aim, 1)) / rate
-        reaching = [candidate for candidate in left if math.log(candidate / size) >= growth - 0.1]
+        reaching = [candidate for candidate in left if math.log(candidate / size) >= growth]
         return reaching[0] if reaching else left[-1] if growth <= math.log(2 * left[-1] / size) else None
 
     def step(self, towards: float) -> int:
@@ -90,19 +97,24 @@ class Search:
         self._problem, self._survey, self._pilot, self._rtol, self._exact = problem, survey, pilot, rtol, exact
         self._climbs = [_Climb(ladder, ladder.sizes) for ladder in ladders]
         self._reading = stored_bytes(problem.inputs) / READ_BYTES_PER_SECOND
+        self._speed = speed(problem)
         self.spent = 0.0
         self.least_error = math.inf
 
+    def _cost(self, ladder: Ladder, size: int) -> Cost:
+        cost, faster = ladder.cost(size), max(1.0, self._speed * ladder.gpu_share)
+        return replace(cost, source=cost.source / faster, target=cost.target / faster)
+
     def _sketch_seconds(self, ladder: Ladder, size: int) -> float:
-        cost, problem = ladder.cost(size), self._problem
+        cost, problem = self._cost(ladder, size), self._problem
         return cost.setup + cost.column * problem.columns + cost.source * len(problem.sources) + self._reading
 
     def seconds(self, ladder: Ladder, size: int) -> float:
-        evaluation = ladder.cost(size).target * len(self._problem.targets)
+        evaluation = self._cost(ladder, size).target * len(self._problem.targets)
         return self._sketch_seconds(ladder, size) + evaluation + self._reading + _TRIAL_SECONDS
 
     def _pilot_seconds(self, ladder: Ladder, size: int) -> float:
-        cost = ladder.cost(size)
+        cost = self._cost(ladder, size)
         return cost.setup + 2 * cost.column + cost.source * len(self._survey.sample) + _TRIAL_SECONDS
 
     def _trial_seconds(self, ladder: Ladder, size: int) -> float:
@@ -115,7 +127,12 @@ class Search:
         best = min(promised, default=math.inf)
         gambles = []
         for climb in self._climbs:
-            if climb.ladder.accelerates and climb.errors and climb.untried():
+            if (
+                climb.ladder.accelerates
+                and climb.errors
+                and climb.untried()
+                and climb.errors[max(climb.errors)] < _NO_SIGNAL
+            ):
                 size = climb.step(min(2 * max(climb.errors), climb.hope(aim) or math.inf))
                 cheap = self._trial_seconds(climb.ladder, size) <= _GAMBLE_SHARE * min(best, limit)
                 if cheap and self.seconds(climb.ladder, size) < _CLEAR_GAIN * min(best, limit):
@@ -125,14 +142,22 @@ class Search:
             gambles = [gamble for gamble in gambles if gamble[0] is not climb] or [(climb, climb.step(size))]
         return min(gambles, key=lambda gamble: self.seconds(gamble[0].ladder, gamble[1]), default=None)
 
+    def _affordable(self, climb: _Climb, size: int, exact_seconds: float) -> bool:
+        aim = _PILOT_AIM * self._rtol
+        hope = climb.hope(aim)
+        likely = hope and (climb.ladder.sure or climb.near(aim))
+        ample = hope and likely and self.seconds(climb.ladder, hope) < (1 - _NEAR_SHARE) * exact_seconds
+        share = _NEAR_SHARE if ample else _TRIAL_SHARE
+        return self.spent + self._trial_seconds(climb.ladder, size) <= share * exact_seconds
+
     def _try(self, climb: _Climb, size: int) -> tuple[Sketch, Estimate | None] | None:
-        ladder, predicted = climb.ladder, None
-        piloted = self._exact is None or self._pilot_seconds(ladder, size) < 0.7 * self._sketch_seconds(ladder, size)
+        ladder, predicted, seconds = climb.ladder, None, self._pilot_seconds(climb.ladder, size)
+        piloted = self._exact is None or seconds < 0.7 * self._sketch_seconds(ladder, size)
         with single_threaded_blas():
             sketch = ladder.build(size)
             if piloted:
                 predicted = self._pilot.error(sketch)
-                self.spent += self._pilot_seconds(ladder, size)
+                self.spent += seconds
         name = sizes_of(sketch.details)
         time = format_time(self.seconds(ladder, size))
         if predicted is not None:
@@ -162,7 +187,7 @@ class Search:
         limit = max(_PATIENCE * exact_seconds, _PATIENT_SECONDS) if patient else _CLEAR_GAIN * exact_seconds
         while choice := self._next(limit):
             climb, size = choice
-            if not patient and self.spent + self._trial_seconds(climb.ladder, size) > _TRIAL_SHARE * exact_seconds:
+            if not patient and not self._affordable(climb, size, exact_seconds):
                 climb.closed, climb.verdict = True, f"{climb.verdict}; a larger trial would cost too much"
                 continue
             try:
