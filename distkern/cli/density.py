@@ -1,12 +1,13 @@
 """distkern kde"""
 
+from functools import partial
 from typing import Any
 
 import click
 import numpy as np
 
-from distkern.cli.options import output_options, parse_lengths, row_output, run_options, seed_option
-from distkern.data import as_points, as_targets
+from distkern.cli.options import output_options, parse_lengths, row_output, run_options, seed_option, write_rows
+from distkern.data import as_points, as_targets, is_table_file
 from distkern.kernels import KERNELS
 from distkern.sums import Sliced
 from distkern.sums.api import METHODS
@@ -45,7 +46,7 @@ def _kernel(name: str, **shape: float | None) -> Any:
 @click.option("--normalize/--no-normalize", default=True, help="Without it, the log of the mean kernel value.")
 @click.option("--nan-policy", type=click.Choice(["raise", "omit"]), default="raise", help="omit: such rows score NaN.")
 @click.option("--loo", is_flag=True, help="Score each of the points from all the others.")
-@click.option("--lowest", type=click.IntRange(1), metavar="K", help="Print row,score for the K lowest scores only.")
+@click.option("--lowest", type=click.IntRange(1), metavar="K", help="Give the K lowest scores, with their rows.")
 @seed_option
 @output_options
 @run_options
@@ -69,24 +70,22 @@ def kde_command(
 
     if loo and queries:
         raise click.UsageError("--loo scores POINTS themselves, so it takes no QUERIES.")
-    if lowest and out:
-        raise click.UsageError("--lowest prints its rows. Redirect them, in place of --out.")
+    if lowest and out and not is_table_file(out):
+        raise click.UsageError("--lowest writes a small table, so --out must be a .csv or .parquet file.")
     if directions:
         if parameters["method"] not in ("auto", "sliced"):
             raise click.UsageError("--directions belongs to --method sliced.")
         parameters["method"] = Sliced(directions)
     density = KernelDensity(kernel=_kernel(kernel, nu=nu, beta=beta), **parameters, **reading)
+    allow_nan = parameters["nan_policy"] == "omit"
+    fitted = as_points(points, "points", allow_nan=allow_nan, **reading)
+    targets = as_targets(queries, fitted, "queries", allow_nan=allow_nan, **reading) if queries else fitted
+    density.fit(fitted, sample_weight=weights)
+    click.echo(f"bandwidth {','.join(f'{length:.6g}' for length in np.atleast_1d(density.bandwidth_))}", err=True)
+    if lowest:
+        rows, scores = density.lowest(lowest, None if loo else targets)
+        write_rows(out, {"row": rows, "log_density": scores}, overwrite)
+        return
+    score = density.loo_score_samples if loo else partial(density.score_samples, targets)
     with row_output(out, overwrite) as output:
-        allow_nan = parameters["nan_policy"] == "omit"
-        fitted = as_points(points, "points", allow_nan=allow_nan, **reading)
-        targets = as_targets(queries, fitted, "queries", allow_nan=allow_nan, **reading) if queries else fitted
-        density.fit(fitted, sample_weight=weights)
-        click.echo(f"bandwidth {','.join(f'{length:.6g}' for length in np.atleast_1d(density.bandwidth_))}", err=True)
-        if lowest:
-            for row, score in zip(*density.lowest(lowest, None if loo else targets), strict=True):
-                click.echo(f"{row},{score:.17g}")
-        elif loo:
-            output.deliver(density.loo_score_samples(output.destination, overwrite=overwrite), "log_density")
-        else:
-            scores = density.score_samples(targets, output.destination, overwrite=overwrite)
-            output.deliver(scores, "log_density")
+        output.deliver(score(output.destination, overwrite=overwrite), "log_density")

@@ -11,10 +11,13 @@ from distkern.arrays import Array
 from distkern.data import Destination, Output, Points, PointsLike, Reading, as_weights, open_output
 from distkern.data.saved import encode_kernel
 from distkern.data.staging import CHUNK_BYTES
+from distkern.data.stores import check_writable
 from distkern.density.bandwidth import RULES, as_bandwidth, base_kernel, log_integral, reference_rule, search, stretched
 from distkern.density.fitted import Held, open_table
+from distkern.density.index import DensityIndex, build_index
 from distkern.density.noise import kernel_noise
 from distkern.density.sample import Sample
+from distkern.density.saving import SavedDensity
 from distkern.density.scoring import Density, check_method
 from distkern.engine import resumable, take
 from distkern.kernels import Kernel
@@ -153,19 +156,18 @@ class KernelDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
         bandwidth: float | Array,
         seed: int,
         tried: Sequence[Array],
-        index: Any = None,
+        index: DensityIndex | None = None,
     ) -> Self:
         """Replaces the fitted state, once nothing more can fail."""
         dimension = sample.points.dimension
         if self.method == "index" and index is None:
-            from distkern.density.index import build_index
-
             index = build_index(sample.points, sample.weights, kernel, seed=seed)
         normaliser = log_integral(kernel, dimension) if self.normalize else 0.0
         self._density = Density(sample, kernel, normaliser, self.method, self.rtol or 0.0, seed, index)
+        self._fitted_with = self.get_params(deep=False) | {"random_state": seed}
         self._held, self.kernel_, self.bandwidth_, self.n_features_in_ = held, kernel, bandwidth, dimension
         for name in ("feature_names_in_", "candidates_", "candidate_scores_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if held.points.columns:
             self.feature_names_in_ = np.array(held.points.columns, object)
         if tried:
@@ -183,14 +185,18 @@ class KernelDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
     def _batches(self, targets: Points, leave_out: bool, output: Output | None = None) -> Iterator[tuple[int, Array]]:
         self._held.check()
         yield from self._density.batches(targets, leave_out, output)
-        self._held.check()
+        self._held.check(stores_only=True)  # Another program may have written meanwhile.
 
     def _write(self, targets: Points, leave_out: bool, out: Destination | None, overwrite: bool) -> Any:
         inputs = [targets, self._held.points, self._held.weights]
         output = open_output(
             out, (len(targets),), "density", inputs, overwrite=overwrite, storage_options=self.storage_options
         )
-        for start, scores in self._batches(targets, leave_out, output):
+        batches = self._batches(targets, leave_out, output)
+        for start, scores in batches:
+            if out is None and len(scores) == len(targets) and not (targets.on_gpu or self._held.points.on_gpu):
+                next(batches, None)
+                return scores  # As they are: a copy would take as long as they did in one dimension.
             if not start:
                 output.begin(CHUNK_BYTES // 8)
             output.write(start, scores)
@@ -238,3 +244,14 @@ class KernelDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
         self._held.check()
         rng, rows = np.random.default_rng(as_seed(random_state)), self._density.sample
         return take(rows.points, rows.draw(n_samples, rng)) + kernel_noise(self.kernel_, n_samples, dimension, rng)
+
+    def save(self, path: Any, *, overwrite: bool = False, storage_options: dict[str, Any] | None = None) -> None:
+        """Writes this estimator to a Zarr group, which `distkern.load` reads. A store is saved as a reference."""
+        check_is_fitted(self)
+        self._held.check()
+        tables = self._held.points, self._held.weights
+        check_writable(path, True, [table.location for table in tables if table], storage_options)
+        tried = (self.candidates_, self.candidate_scores_) if hasattr(self, "candidates_") else ()
+        fields = {"kernel": self.kernel_, "bandwidth": self.bandwidth_, "tried": tried, "index": self._density.index}
+        saved = SavedDensity.of(self._fitted_with, self._held, **fields)
+        saved.save(path, overwrite=overwrite, storage_options=storage_options)

@@ -1,12 +1,14 @@
 """log Σ_n w_n K(y, x_n) over every pair, kept in log space so that no target is too far."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from distkern.arrays import Array, to_host
+from distkern.config import memory_budget
 from distkern.data import MemoryPoints, Points
 from distkern.data.outputs import MemoryOutput
 from distkern.density.sample import Sample
@@ -39,10 +41,20 @@ class Queries:
     def inputs(self) -> list[Points | None]:
         return [self.points, self.own]
 
-    def picked(self, indices: Array) -> "Queries":
-        """Some of the queries that `between` made, in memory."""
-        points = in_memory(take(self.points, indices))
-        return replace(self, points=points, own=self.own and in_memory((self.first + indices)[:, None].astype(float)))
+    def own_weights(self, sample: Sample) -> Points | None:
+        """The weights of the rows left out by the queries that `between` made. None means ones, or no such rows."""
+        return self.own and sample.weights and window(sample.weights, self.first, self.first + len(self))
+
+    def mended(self, logs: Array, doubtful: Array, careful: Callable[["Queries"], Array]) -> Array:
+        """The logs, with those at the `doubtful` places replaced by what `careful` makes of their queries."""
+        step = max(1, memory_budget() // (4 * self.points.row_bytes + 32))
+        for start in range(0, len(doubtful), step):
+            at = doubtful[start : start + step]
+            own = self.own and in_memory(
+                self.own.values[at] if isinstance(self.own, MemoryPoints) else at[:, None] + float(self.first)
+            )
+            logs[at] = careful(Queries(in_memory(take(self.points, at)), own))
+        return logs
 
     def mapped(self, step: Callable[[Block], Array], work: Work, *more: Points | None) -> Array:
         """One number for each query, from blocks of `inputs` and any further tables."""
@@ -50,6 +62,16 @@ class Queries:
         map_rows(step, [*self.inputs, *more], work, output)
         values: Array = output.complete()
         return values
+
+
+class Fast(NamedTuple):
+    """A way to sum in linear time, ready for queries.
+
+    `step` takes a block of [points, own rows, own weights] and gives the log sums, with NaN where it cannot vouch.
+    """
+
+    step: Callable[[Block], Array]
+    work: Work
 
 
 def in_memory(rows: Array) -> Points:
@@ -74,12 +96,17 @@ def dense_block(kernel: Kernel, tolerance: float, targets: Block, sources: Block
     return to_host(current_device().log_sums(kernel, points, targets.arrays[0], log_weights, tolerance, skipped))
 
 
+def _add_logs(left: Array, right: Array) -> Array:
+    with np.errstate(invalid="ignore"):  # A kernel that is no density is reported with the scores.
+        return np.asarray(np.logaddexp(left, right))
+
+
 def over_pairs(
     step: Callable[[Block, Block], Array], sample: Sample, queries: Queries, work: Work, *columns: int
 ) -> Array:
     """Adds, in log space, what `step(targets, sources)` gives for each block of the sample."""
     output = MemoryOutput((len(queries), *columns), np.float64, False)
-    map_pairs(step, queries.inputs, sample.inputs, work, output, merge=np.logaddexp)
+    map_pairs(step, queries.inputs, sample.inputs, work, output, merge=_add_logs)
     logs: Array = output.complete()
     return logs
 

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from distkern.config import memory_budget
 from distkern.data import MemoryPoints, Points, PointsLike, Reading, as_points, as_targets
+
+# A larger array is watched by its hash, which is much faster than a copy and takes no memory.
+_COPIED_BYTES = 2**25
 
 
 def open_table(data: PointsLike, fitted: Points | None, allow_nan: bool, reading: Reading) -> Points:
@@ -15,19 +17,22 @@ def open_table(data: PointsLike, fitted: Points | None, allow_nan: bool, reading
     if isinstance(data, np.ndarray) and (data.dtype.kind == "c" or not data.size):
         check_array(data)
     try:
-        points = as_points(data, "X", allow_nan=allow_nan, **reading)
+        if fitted is not None and (fitted.columns or fitted.scaling):
+            points = as_targets(data, replace(fitted, name="the fitted data"), "X", allow_nan=allow_nan, **reading)
+        else:
+            points = as_points(data, "X", allow_nan=allow_nan, **reading)
     except ValueError as error:
         if "has a NaN" in str(error):
             raise ValueError(f'{str(error).removesuffix(".")}, or pass nan_policy="omit".') from None
         raise
-    if points.flat and points is not data:
+    if points.flat and not isinstance(data, Points):
         raise ValueError(
             f"X has shape ({len(points)},), but must be (rows, columns). Reshape your data: reshape(-1, 1) makes it "
             "one column, and reshape(1, -1) one row."
         )
     if fitted is None:
         return points
-    if points.dimension != fitted.dimension and not (points.columns and fitted.columns):
+    if points.dimension != fitted.dimension:
         raise ValueError(
             f"X has {points.dimension} features, but KernelDensity is expecting {fitted.dimension} features as input."
         )
@@ -35,7 +40,7 @@ def open_table(data: PointsLike, fitted: Points | None, allow_nan: bool, reading
 
 
 def _is_small(points: Points | None) -> bool:
-    return isinstance(points, MemoryPoints) and points.values.nbytes <= memory_budget()
+    return isinstance(points, MemoryPoints) and points.values.nbytes <= _COPIED_BYTES
 
 
 def _kept(points: Any) -> Any:
@@ -44,7 +49,7 @@ def _kept(points: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Held:
-    """The points and weights as they were given. Arrays within the memory budget are copies; the rest are watched."""
+    """The points and weights as they were given. Small arrays are copies; the rest are watched."""
 
     points: Points
     weights: Points | None
@@ -55,8 +60,10 @@ class Held:
         watched = [None if table is None or _is_small(table) else table.fingerprint() for table in (points, weights)]
         return cls(_kept(points), _kept(weights), tuple(watched))
 
-    def check(self) -> None:
+    def check(self, stores_only: bool = False) -> None:
         for table, fingerprint in zip((self.points, self.weights), self.fingerprints, strict=True):
-            if table is not None and fingerprint is not None and table.fingerprint() != fingerprint:
+            if table is None or fingerprint is None or (stores_only and table.location is None):
+                continue
+            if table.fingerprint() != fingerprint:
                 place = f" at {table.location}" if table.location else ""
                 raise ValueError(f"{table.name}{place} has changed since the density was fitted to it. Fit it again.")

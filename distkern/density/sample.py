@@ -179,7 +179,8 @@ class Sample:
         offsets = {
             start: part - base for start, part, base in zip(starts, np.split(places, cuts), [0, *ends], strict=False)
         }
-        return rng.permutation(np.concatenate(fold(partial(_locate, offsets), [self.weights], work)))
+        rows: Array = np.concatenate(fold(partial(_locate, offsets), [self.weights], work))
+        return rng.permutation(rows)
 
 
 def _locate(offsets: dict[int, Array], block: Block) -> list[Array]:

@@ -5,7 +5,7 @@ A fast method gives NaN for each sum that it cannot vouch for, and those are don
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,20 +13,31 @@ import numpy as np
 from distkern.arrays import Array, to_host
 from distkern.config import memory_budget
 from distkern.data import Output, Points
-from distkern.density.exact import Queries, exact_logs, log_pair_seconds, own_rows
+from distkern.density.exact import Fast, Queries, exact_logs, log_pair_seconds, own_rows
+from distkern.density.grid import Grid
+from distkern.density.index import DensityIndex
+from distkern.density.landmarks import CHOOSING_SECONDS, Nystroem
+from distkern.density.parts import Parts
 from distkern.density.sample import Sample
-from distkern.density.sketched import Sketched
+from distkern.density.sketched import trusted_logs
+from distkern.density.skipping import LEAST_RTOL, has_bounds
 from distkern.density.views import filled, incomplete, window
 from distkern.devices import DOUBLE_TOLERANCE, SINGLE_TOLERANCE, promised_tolerance
 from distkern.engine import Block, Work, check_before
-from distkern.kernels import Kernel
-from distkern.sums.api import METHODS
-from distkern.sums.problem import Method
+from distkern.kernels import Kernel, ScaledKernel
+from distkern.sums.api import METHODS, as_method
+from distkern.sums.problem import Method, Problem
 
 # The caller's process holds a few arrays of one number for each row of a batch.
 _BATCH_ROW_BYTES = 24
 # A job of fewer pairs than this takes a few milliseconds in float64, so "auto" spends none of its tolerance on it.
 _SMALL_PAIRS = 4e6
+# A grid must be this many times faster than a tree, since the tree is still needed for the queries in the tails.
+_GRID_GAIN = 1.5
+# Landmarks are looked for if the job would take this many times as long as the search.
+_LANDMARK_GAIN = 5
+# The bounds treat a relative error as an error in the logarithm, which holds with room to spare up to here.
+_LARGEST_RTOL = 0.1
 
 
 def check_method(method: str | Method) -> None:
@@ -35,8 +46,8 @@ def check_method(method: str | Method) -> None:
         raise ValueError(f"method must be one of {', '.join(names)}, or an object such as Sliced(320); got {method!r}.")
 
 
-def _index_block(index: Any, rtol: float, block: Block) -> Array:
-    return np.asarray(index.log_sums(to_host(block.arrays[0]), rtol, own_rows(block)))
+def _index_block(index: DensityIndex, rtol: float, block: Block) -> Array:
+    return index.log_sums(to_host(block.arrays[0]), rtol, own_rows(block))
 
 
 def _column(points: Points, function: Callable[[Array], Array]) -> Array:
@@ -52,38 +63,58 @@ class Density:
     method: str | Method
     rtol: float
     seed: int
-    index: Any = None
+    index: DensityIndex | None = None
+
+    @cached_property
+    def _parts(self) -> Parts | None:
+        """Is kept, since it keeps the tree of a sample that fits in memory."""
+        if not (isinstance(self.kernel, ScaledKernel) and has_bounds(self.kernel) and self.rtol >= LEAST_RTOL):
+            return None
+        return Parts(self.sample, self.kernel, min(self.rtol, _LARGEST_RTOL))
 
     def _direct(self, queries: Queries) -> Array:
         """Within `rtol` for every query."""
-        small = len(queries) * len(self.sample.points) < _SMALL_PAIRS
-        tolerance = DOUBLE_TOLERANCE if small or self.rtol < 2 * SINGLE_TOLERANCE else SINGLE_TOLERANCE
-        return exact_logs(self.sample, self.kernel, queries, tolerance)
+        if self._parts is None or len(queries) * len(self.sample.points) < _SMALL_PAIRS:
+            return exact_logs(self.sample, self.kernel, queries, DOUBLE_TOLERANCE)
+        return self._parts.logs(queries)
 
-    def _mended(self, fast: Callable[[Queries], Array], queries: Queries) -> Array:
-        logs = fast(queries)
-        doubtful = np.flatnonzero(np.isnan(logs))
-        step = max(1, memory_budget() // (4 * queries.points.row_bytes + 32))
-        for start in range(0, len(doubtful), step):
-            at = doubtful[start : start + step]
-            logs[at] = self._direct(queries.picked(at))
-        return logs
+    def _fastest(self, targets: Points) -> Fast | None:
+        """A method in linear time that bounds its errors, if one is faster than skipping boxes."""
+        sample, parts, count = self.sample, self._parts, len(targets)
+        if parts is None or count * len(sample.points) < _SMALL_PAIRS:
+            return None
+        grid = Grid.plan(sample, self.kernel, count, parts.rtol)
+        if grid is not None and _GRID_GAIN * grid.seconds(len(sample.points) + count) < parts.least_seconds(count):
+            return grid.sketched(sample)
+        seconds = parts.seconds(count)
+        if seconds < _LANDMARK_GAIN * CHOOSING_SECONDS:
+            return None
+        landmarks = Nystroem.plan(sample, self.kernel, targets, parts.rtol, seconds)
+        return None if landmarks is None else landmarks.sketched(sample)
+
+    def _mended(self, fast: Fast, queries: Queries) -> Array:
+        logs = queries.mapped(*fast, queries.own_weights(self.sample))
+        return queries.mended(logs, np.flatnonzero(np.isnan(logs)), self._direct)
 
     def _summer(self, targets: Points) -> Callable[[Queries], Array]:
         """What gives the log sums of a batch, after any work that all batches share."""
         sample, method = self.sample, self.method
         if method == "auto":
-            return self._direct
+            fast = self._fastest(targets)
+            return self._direct if fast is None else partial(self._mended, fast)
         if method == "exact":
             promised = promised_tolerance(sample.points.dtype, targets.dtype)
             tolerance = promised if promised <= self.rtol else DOUBLE_TOLERANCE
             return partial(exact_logs, sample, self.kernel, tolerance=tolerance)
-        if method == "index":
+        if self.index is not None:
             step, work = partial(_index_block, self.index, self.rtol), self.index.work(self.rtol)
             return lambda queries: queries.mapped(step, work)
-        named = METHODS[method] if isinstance(method, str) else method
-        sketched = Sketched.of(named, sample, self.kernel, targets, self.rtol, self.seed)
-        return partial(self._mended, partial(sketched.logs, sample))
+        named: Any = as_method(method)
+        estimate = named.estimate(
+            Problem(self.kernel, sample.points, targets, sample.weights, 1.0, self.rtol, self.seed)
+        )
+        trusted = partial(trusted_logs, estimate, sample.moments)
+        return lambda queries: self._mended(Fast(partial(trusted, queries.first), estimate.work), queries)
 
     def batches(self, targets: Points, leave_out: bool, output: Output | None = None) -> Iterator[tuple[int, Array]]:
         """The first row number and the scores of each batch. With `leave_out`, the targets are the rows fitted.
@@ -101,7 +132,6 @@ class Density:
             complete = filled(targets, sample.moments.mean) if targets.allow_nan else targets
         logs_of = self._summer(complete)
         size = -(-count // -(-count * _BATCH_ROW_BYTES // memory_budget()))
-        size = size if size == count else size + -size % targets.chunk_rows
         for start in range(0, count, size):
             stop = min(start + size, count)
             scores = logs_of(Queries.between(complete, start, stop, leave_out))

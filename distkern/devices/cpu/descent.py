@@ -1,0 +1,247 @@
+"""Sums a kernel over a tree of boxes, opening the box of greatest uncertainty until what is left is negligible.
+
+For a profile k that is convex and falls in q, a box of mass m whose points have q in [a, b], with mean q̄, holds
+between m k(q̄) (Jensen) and m times the chord from a to b at q̄. A closed box counts as its lower bound.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numba
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from distkern.arrays import Array
+from distkern.compiling import cached, jit_reordered
+from distkern.devices.cpu.profiles import CompiledProfile, apply_profile
+from distkern.devices.cpu.tiles import aligned_zeros
+from distkern.devices.cpu.vectors import Memory, Value, Variable, emitted, loop
+
+LEAF_ROWS = 64
+# Boxes under one parent, which are bounded together.
+FAN = 16
+# Targets that share each leaf while it is in the cache: one for each bit of a mask.
+_COMPANY = 64
+# A target sums so many leaves at once, to learn the size of its sum. Later ones wait for its company.
+_EAGER_LEAVES = 24
+# Coordinates are moved so many at a time, which reads and writes a little past a row.
+_STEP = 8
+# Covers the rounding of a box's mean, which can hide a near point of very small weight.
+_SHARE_SLACK = 1e-6
+# Partial sums that each target keeps.
+_PARTS = 16
+# Boxes wait in one list for each binary exponent of their uncertainty. A sum is at most the number of points.
+_TOP_EXPONENT = 1023 + 40
+
+
+@emitted
+def _box_distances(
+    tile: Memory, boxes: Memory, targets: Memory, target: Value, width: Value, spreads: Memory, slot: Value
+) -> None:
+    """The least, greatest and mean q from the target to each of `FAN` boxes, and where the mean lies between."""
+    least, most, mean = Variable(boxes.zeros(FAN)), Variable(boxes.zeros(FAN)), Variable(spreads.load(slot, FAN))
+    with loop(width) as column:
+        low, high, centre = (boxes.load(slot * width * 3 + (column * 3 + i) * FAN, FAN) for i in range(3))
+        entry = low.like(targets.load(target * width + column))
+        gap, reach = (low - entry).at_least(entry - high).at_least(0), (entry - low).at_least(high - entry)
+        least.value, most.value = least.value + gap * gap, most.value + reach * reach
+        mean.value = mean.value + (centre - entry) * (centre - entry)
+    for i, q in enumerate((least.value, most.value, mean.value)):
+        tile.store(i * FAN, q.to_float(tile.bits))
+    share = (most.value - mean.value) / (most.value - least.value) + _SHARE_SLACK
+    tile.store(4 * FAN, share.like(1).unless(share.compare("<", 1), share.at_least(0)).to_float(tile.bits))
+
+
+@emitted
+def _box_bounds(bounds: Memory, tile: Memory, masses: Memory, slot: Value) -> None:
+    """The lower bounds, then how far above them the upper ones lie."""
+    near, far, middle, share = (tile.load(i * FAN, FAN).to_float(64) for i in (0, 1, 2, 4))
+    mass = masses.load(slot, FAN)
+    bounds.store(0, mass * middle)
+    bounds.store(FAN, mass * ((near - far) * share + (far - middle)).at_least(0))
+
+
+@emitted
+def _leaf_distances(
+    tile: Memory,
+    leaves: Memory,
+    leaf: Value,
+    centres: Memory,
+    targets: Memory,
+    company: Memory,
+    count: Value,
+    width: Value,
+    offsets: Memory,
+) -> None:
+    """tile[j] = q from target company[j] to a leaf's points, which are stored relative to the leaf's centre."""
+    with loop(count) as row, loop(width, _STEP) as column:
+        offset = targets.load(company.load(row) * width + column, _STEP) - centres.load(leaf * width + column, _STEP)
+        offsets.store(row * width + column, offset.to_float(offsets.bits))
+    together = max(1, 4 * leaves.panel_lanes // LEAF_ROWS)
+    with loop(count, together) as row:
+        starts = [(row + i).at_most(count - 1) * width for i in range(together)]
+        totals = [Variable(leaves.zeros(LEAF_ROWS)) for _ in starts]
+        with loop(width) as column:
+            entries = leaves.load((leaf * width + column) * LEAF_ROWS, LEAF_ROWS)
+            for start, total in zip(starts, totals, strict=True):
+                difference = entries - offsets.load(start + column)
+                total.value = total.value + difference * difference
+        for i, total in enumerate(totals):
+            tile.store((row + i) * LEAF_ROWS, total.value.to_float(tile.bits))
+
+
+@emitted
+def _add_leaf(partial: Memory, at: Value, tile: Memory, start: Value, weights: Memory, leaf: Value) -> None:
+    products = tile.load(start, LEAF_ROWS) * weights.load(leaf * LEAF_ROWS, LEAF_ROWS)
+    partial.add(at, products.folded(_PARTS))
+
+
+@jit_reordered
+def _total(values: Array, start: int, stop: int) -> float:
+    total = 0.0
+    for i in range(np.uint64(start), np.uint64(stop)):
+        total += values[i]
+    return total
+
+
+class Layout(NamedTuple):
+    """A tree in flat arrays. A slot is a place in a group of `FAN` boxes. Leaves come first, the root group last."""
+
+    boxes: Array  # (groups, d, 3, FAN): least, greatest and mean coordinates
+    masses: Array  # (slots,)
+    spreads: Array  # (slots,) the mean squared distance from the mean
+    below: Array  # (slots,) the group of a box's children
+    above: Array  # (groups,) the slot of a group's parent, or -1
+    leaves: Array  # (leaves, d, LEAF_ROWS) float64
+    near_leaves: Array  # the same less `centres`, in the type of the arithmetic
+    centres: Array  # (leaves, d); 0 for a wide leaf
+    wide: Array  # (leaves,) whether float32 would round its points too far
+    weights: Array  # (leaves, LEAF_ROWS) in the type of the arithmetic
+
+
+def _padded(rows: Array) -> Array:
+    return np.append(rows, np.zeros(_STEP))[: rows.size].reshape(rows.shape)
+
+
+def descend(
+    layout: Layout, profile: CompiledProfile, targets: Array, own: Array, rtol: float, floor: float
+) -> tuple[Array, int, int]:
+    """Sums that fall short by at most `rtol` of themselves or `floor`, and how many parents and leaves were opened.
+
+    Target i leaves out the point at position own[i], unless that is negative. No sum depends on the other targets.
+    """
+    sums, slots, levels = np.zeros(len(targets)), len(layout.masses), _TOP_EXPONENT + 1
+    like = np.empty(0, layout.weights.dtype)
+    tiles = aligned_zeros(_COMPANY * LEAF_ROWS, like), aligned_zeros(5 * FAN, like)
+    bounds, partial = aligned_zeros(2 * FAN, sums), aligned_zeros(_COMPANY * _PARTS, sums)
+    lists = np.full(levels, -1), np.empty(slots, np.int64), np.empty(slots), np.zeros(levels), np.zeros(levels)
+    marks = np.empty(_COMPANY, np.int64), np.zeros(len(layout.wide), np.int64), np.zeros(len(layout.above), np.int64)
+    offsets = [np.empty(_COMPANY * targets.shape[1] + _STEP, dtype) for dtype in (like.dtype, np.float64)]
+    scratch = (*tiles, *offsets, bounds, bounds.view(np.int64), partial), lists, marks
+    layout, targets = layout._replace(centres=_padded(layout.centres)), _padded(targets)
+    parents, leaves = _descend(layout, scratch, profile.address, profile.constants, targets, own, rtol, floor, sums)
+    profile.check()
+    return sums, parents, leaves
+
+
+# Without reference counts, which Numba cannot prune from these loops, and which would be most of their cost.
+@functools.partial(cached, numba.njit, nogil=True, error_model="numpy", _nrt=False)
+def _descend(
+    layout: Layout,
+    scratch: tuple[tuple[Array, ...], ...],
+    profile: int,
+    constants: Array,
+    targets: Array,
+    own: Array,
+    rtol: float,
+    floor: float,
+    sums: Array,
+) -> tuple[int, int]:
+    boxes, masses, spreads, below, above, leaves, near_leaves, centres, wide, weights = layout
+    tile, box_tile, offsets, wide_offsets, bounds, bits, partial = scratch[0]
+    # For each level: its list of slots, and the totals of their lower bounds and uncertainties.
+    heads, links, slot_lows, lows, gaps = scratch[1]
+    # For each leaf, the targets that wait for it; for each group, 1 + the lane that holds the point left out.
+    company, waiting, holds_own = scratch[2]
+    width, leaf_count, root = targets.shape[1], len(wide), len(above) - 1
+    opened_parents = opened_leaves = 0
+
+    def add_leaf(leaf: int, first: int, mask: int) -> None:
+        count = 0
+        while mask:
+            company[count] = first + trailing_zeros(mask)
+            count, mask = count + 1, mask & (mask - 1)
+        if wide[leaf]:
+            _leaf_distances(tile, leaves, leaf, centres, targets, company, count, width, wide_offsets)
+        else:
+            _leaf_distances(tile, near_leaves, leaf, centres, targets, company, count, width, offsets)
+        apply_profile(profile, tile, count * LEAF_ROWS, constants)
+        for row in range(count):
+            if own[company[row]] // LEAF_ROWS == leaf:
+                tile[row * LEAF_ROWS + own[company[row]] % LEAF_ROWS] = 0
+            _add_leaf(partial, (company[row] - first) * _PARTS, tile, row * LEAF_ROWS, weights, leaf)
+
+    def mark_own(i: int, present: int) -> None:
+        slot = own[i] // LEAF_ROWS
+        while slot >= 0:
+            holds_own[slot // FAN], slot = present * (1 + slot % FAN), above[slot // FAN]
+
+    def level_of(negligible: float) -> int:
+        """All boxes together up to this level are below that, so they need no order."""
+        bounds[0] = negligible / (2 * len(masses))
+        return bits[0] >> 52  # type: ignore[no-any-return]
+
+    for first in range(0, len(targets), _COMPANY):
+        first_leaf, last_leaf = leaf_count, -1
+        for i in range(first, min(first + _COMPANY, len(targets))):
+            mark_own(i, 1)
+            top = bottom = _TOP_EXPONENT
+            group, lowest, eager, promised, at = root, level_of(floor), _EAGER_LEAVES, 0.0, (i - first) * _PARTS
+            while True:
+                if group >= 0:
+                    opened_parents += 1
+                    _box_distances(box_tile, boxes, targets, i, width, spreads, group * FAN)
+                    apply_profile(profile, box_tile, 4 * FAN, constants)
+                    _box_bounds(bounds, box_tile, masses, group * FAN)
+                    if holds_own[group]:
+                        bounds[holds_own[group] - 1], bounds[FAN + holds_own[group] - 1] = 0, np.inf
+                    for lane in range(FAN):
+                        level = np.uint64(min(top, max(bits[FAN + lane] >> 52, lowest)))
+                        child = np.uint64(group * FAN + lane)
+                        links[child], heads[level], slot_lows[child] = heads[level], child, bounds[lane]
+                        lows[level] += bounds[lane]
+                        gaps[level] += bounds[FAN + lane]
+                    bottom, group = min(bottom, lowest), -1
+                slot = heads[top]
+                if slot >= 0:
+                    heads[top] = links[slot]
+                    if slot >= leaf_count:
+                        group = below[slot]
+                        continue
+                    opened_leaves += 1
+                    if eager:
+                        eager -= 1
+                        add_leaf(slot, first, 1 << (i - first))
+                    else:
+                        waiting[slot] |= 1 << (i - first)
+                        promised += slot_lows[slot]
+                        first_leaf, last_leaf = min(first_leaf, slot), max(last_leaf, slot)
+                    continue
+                lows[top] = gaps[top] = 0.0
+                while top >= bottom and heads[top] < 0:
+                    top -= 1
+                sums[i] = _total(lows, bottom, top + 1)
+                allowed = max(rtol * (sums[i] + promised + _total(partial, at, at + _PARTS)), floor)
+                if not _total(gaps, bottom, top + 1) > allowed:
+                    break
+                lowest = min(top, level_of(allowed))
+            heads[bottom : top + 1], lows[bottom : top + 1], gaps[bottom : top + 1] = -1, 0.0, 0.0
+            mark_own(i, 0)
+        for leaf in range(first_leaf, last_leaf + 1):
+            if waiting[leaf]:
+                add_leaf(leaf, first, waiting[leaf])
+                waiting[leaf] = 0
+        for i in range(first, min(first + _COMPANY, len(targets))):
+            sums[i] += _total(partial, (i - first) * _PARTS, (i - first + 1) * _PARTS)
+        partial[:] = 0
+    return opened_parents, opened_leaves
