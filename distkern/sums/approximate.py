@@ -16,7 +16,8 @@ from distkern.sums.results import Plan
 from distkern.sums.sizing.ladder import Ladder, Setting
 from distkern.sums.sizing.pilot import Pilot, sample_size
 from distkern.sums.sizing.search import Search
-from distkern.sums.sketching import Estimate, Sketch, estimate, exact_values, plan_sketch, probing
+from distkern.sums.sketch import Sketch
+from distkern.sums.sketching import Estimate, estimate, exact_values, plan_sketch, probing
 from distkern.sums.survey import PROBES, Survey, most_drawn, plan_survey, survey
 
 DEFAULT_RTOL = 1e-3

@@ -19,7 +19,7 @@ from distkern.sums.approximate import Approximate, check_count
 from distkern.sums.directions import orthogonal_blocks, sobol_normals
 from distkern.sums.problem import Problem, UnreachableError
 from distkern.sums.sizing.ladder import Cost, Ladder, Setting
-from distkern.sums.sketching import Sketch, value_at_zero
+from distkern.sums.sketch import Sketch, value_at_zero
 from distkern.sums.survey import Survey
 
 FeatureDesign: TypeAlias = Literal["iid", "orthogonal", "sobol"]

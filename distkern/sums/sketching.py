@@ -4,158 +4,26 @@ The probes and the far targets are summed exactly, so the error is known before 
 would outgrow the memory budget is made in batches of weight columns or of directions, one pass each.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from distkern.arrays import Array, module_of, to_host
-from distkern.config import memory_budget
 from distkern.data import Output
-from distkern.data.staging import scratch_folder
 from distkern.devices import SINGLE_TOLERANCE
 from distkern.engine import Block, Phase, Work, fold, map_rows, plan_rows
 from distkern.engine.blocks import Inputs
 from distkern.engine.threads import single_threaded_blas
 from distkern.kernels import Kernel
 from distkern.sums.exact import Pairwise, finished
-from distkern.sums.near import NearField
 from distkern.sums.problem import Problem, weighted
+from distkern.sums.sketch import Batch, Shelved, Sketch, batches, shelves
 from distkern.sums.survey import PROBES, Survey
 
-# One batch takes at most this share of the budget, since several copies meet in a merge.
-_SKETCH_SHARE = 1 / 14
-# Finished batches travel with the tasks if they are no more than this many full ones, and otherwise wait on disk.
-_CARRIED_BATCHES = 3
 # Below this share of the largest weight, a float32 sum may have lost terms to underflow.
 _SINGLE_FLOOR = 1e-20
-
-
-def most_sketch_bytes() -> int:
-    return int(_SKETCH_SHARE * memory_budget())
-
-
-def value_at_zero(kernel: Kernel) -> float:
-    with np.errstate(all="ignore"):
-        return float(kernel.profile(np.zeros(1))[0])
-
-
-class Sketch(ABC):
-    """A linear summary of weighted points. It is given only points of the survey's bulk."""
-
-    method: ClassVar[str]
-
-    @abstractmethod
-    def of(self, points: Array, weights: Array) -> Array:
-        """The sketch (k, …) of points (n, d) with weights (n, k), in float64 or complex128. Sketches of blocks add."""
-
-    @abstractmethod
-    def finish(self, total: Array) -> Array:
-        """Applies the kernel to the sum of all sketches, once, in the caller's process."""
-
-    @abstractmethod
-    def evaluate(self, table: Array, points: Array) -> Array:
-        """The sums (m, k) at these points, from what `finish` returned."""
-
-    @abstractmethod
-    def gradient(self, table: Array, points: Array) -> Array:
-        """The gradients (m, d) of the sum of the one weight column."""
-
-    @abstractmethod
-    def work(self, columns: int) -> Work:
-        """The cost of `of`, and that of `evaluate`, for so many weight columns."""
-
-    @abstractmethod
-    def gradient_work(self) -> Work:
-        """The cost of `gradient`."""
-
-    @property
-    @abstractmethod
-    def details(self) -> dict[str, Any]:
-        """How it is sized."""
-
-    @property
-    @abstractmethod
-    def column_bytes(self) -> int:
-        """The size of the sketch of one weight column."""
-
-    @property
-    def finishing_bytes(self) -> int:
-        """What the caller's process needs to set it up, besides."""
-        return 0
-
-    def parts(self, most_bytes: int) -> Sequence["Sketch"]:
-        """Sketches whose sums add up to this one's, each within the size if that is possible."""
-        return [self]
-
-    @property
-    def self_error(self) -> float:
-        """K(x, x) less what the sketch makes of it on average, which is put right if the targets are the sources."""
-        return 0.0
-
-    @property
-    def near(self) -> NearField | None:
-        """The part of the kernel that the sketch leaves to be summed pair by pair."""
-        return None
-
-
-@dataclass(frozen=True, eq=False)
-class Batch:
-    """One part of a sketch, for some of the weight columns."""
-
-    sketch: Sketch
-    first: int
-    last: int
-
-    def of(self, points: Array, weights: Array) -> Array:
-        return to_host(self.sketch.of(points, weights[:, self.first : self.last]))
-
-    def add_to(self, values: Array, table: Array, points: Array, gradient: bool) -> None:
-        if gradient:
-            values += to_host(self.sketch.gradient(table, points))
-        else:
-            values[:, self.first : self.last] += to_host(self.sketch.evaluate(table, points))
-
-    @property
-    def nbytes(self) -> int:
-        return self.sketch.column_bytes * (self.last - self.first)
-
-
-def batches(sketch: Sketch, columns: int) -> list[Batch]:
-    most, found = most_sketch_bytes(), []
-    for part in sketch.parts(most):
-        step = max(1, most // part.column_bytes)
-        found += [Batch(part, first, min(first + step, columns)) for first in range(0, columns, step)]
-    return found
-
-
-@dataclass(frozen=True, eq=False)
-class _Shelved:
-    """A finished batch in a scratch folder."""
-
-    path: str
-    keep_alive: Any = field(default=None, compare=False)  # the folder, which is removed with the caller's copy
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Shelved, (self.path,)
-
-    @classmethod
-    def of(cls, table: Array) -> "_Shelved":
-        folder = scratch_folder(resume=False)
-        shelved = cls(str(Path(folder.name, "sketch.npy")), folder)
-        np.save(shelved.path, table)
-        return shelved
-
-    def read(self) -> Array:
-        return np.asarray(np.load(self.path))
-
-
-def _shelves(parts: list[Batch]) -> bool:
-    return len(parts) > 1 and sum(batch.nbytes for batch in parts) > _CARRIED_BATCHES * most_sketch_bytes()
 
 
 def _without(rows: Array, at: Array) -> Array:
@@ -202,7 +70,7 @@ class Estimate:
     """A finished sketch, which gives the sum at any block of the problem's targets."""
 
     sketch: Sketch
-    tables: tuple[tuple[Batch, Array | _Shelved], ...]
+    tables: tuple[tuple[Batch, Array | Shelved], ...]
     survey: Survey
     pairwise: Pairwise
     factor: float
@@ -255,7 +123,7 @@ class Estimate:
         """The sums at points of the bulk, but for the near field."""
         values = np.zeros((len(points), self.far_values.shape[1]))
         for batch, table in self.tables:
-            batch.add_to(values, table.read() if isinstance(table, _Shelved) else table, points, self.pairwise.gradient)
+            batch.add_to(values, table.read() if isinstance(table, Shelved) else table, points, self.pairwise.gradient)
         far = self.survey.far_sources
         if len(far):
             values += self.pairwise(far.points, points, far.weights)
@@ -331,7 +199,7 @@ def estimate(problem: Problem, survey: Survey, sketch: Sketch, exact: Array | No
         near_values, asked = near_values if in_near is None else in_near, [None, None]
         with single_threaded_blas():
             table = to_host(batch.sketch.finish(total))
-        tables.append((batch, _Shelved.of(table) if _shelves(parts) else table))
+        tables.append((batch, Shelved.of(table) if shelves(parts) else table))
     at_probes, at_far = np.split(near_values if exact is None else exact, [len(probes)])
     found = Estimate(
         sketch,
@@ -359,5 +227,5 @@ def plan_sketch(problem: Problem, sketch: Sketch, probes: int) -> list[Phase]:
     inputs = [problem.sources, problem.weights]
     phases = [plan_rows(inputs, _sketching(problem, batch, 0 if i else probes)) for i, batch in enumerate(parts)]
     phases.append(plan_rows(target_inputs(problem), _evaluation(problem, sketch, parts)))
-    held = sketch.finishing_bytes + (0 if _shelves(parts) else sum(batch.nbytes for batch in parts[1:]))
+    held = sketch.finishing_bytes + (0 if shelves(parts) else sum(batch.nbytes for batch in parts[1:]))
     return [replace(phase, peak_memory=phase.peak_memory + held) for phase in phases]

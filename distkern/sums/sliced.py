@@ -13,7 +13,7 @@ from distkern.sums.directions import DESIGNS, Design, default_design, design_sec
 from distkern.sums.lines import NUFFT_TOLERANCE, Line, choose_line
 from distkern.sums.problem import Problem, UnreachableError
 from distkern.sums.sizing.ladder import Cost, Ladder, Setting, rungs
-from distkern.sums.sketching import most_sketch_bytes, value_at_zero
+from distkern.sums.sketch import most_sketch_bytes, value_at_zero
 from distkern.sums.slices import NufftSlices, Slices, SplineSlices, slicing_work, slope_seconds
 from distkern.sums.survey import Survey
 
@@ -100,6 +100,7 @@ class SlicedLadder(Ladder):
         source = (
             slicing_work(count, problem.dimension, problem.columns, cells, nufft).seconds * (1 + cells / 4096) ** 0.5
         )
+        source += 2e-9 * problem.dimension
         fitted = isinstance(getattr(problem.kernel, "base", problem.kernel), Radial)
         setup = 2e-3 + 3e-6 * cells + 0.05 * fitted + 4e-11 * count * problem.dimension * min(count, problem.dimension)
         setup += _DESIGN_SHARE * design_seconds(count, problem.dimension, self.design)

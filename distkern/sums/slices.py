@@ -12,7 +12,7 @@ from distkern.devices import SliceGrids, current_device
 from distkern.devices.base import SPLINE_BASES
 from distkern.engine import Work
 from distkern.sums.lines import Line
-from distkern.sums.sketching import Sketch
+from distkern.sums.sketch import Sketch
 
 # float32 places a point to a thousandth of a cell on a grid of this size, which suffices down to this tolerance.
 _SINGLE_CELLS, _SINGLE_TOLERANCE = 8192, 1e-6

@@ -11,26 +11,35 @@ from distkern.compiling import jit
 
 
 @jit
-def leaders(scores: Array, indices: Array, salt: int, levels: int, size: int) -> Array:
-    """The positions (levels, size) of each level's highest scores, best first, or -1. Ties go to the earlier row."""
-    places = np.full((levels, size), -1)
-    best = np.full((levels, size), -np.inf)
-    for row in range(len(scores)):
+def depths(indices: Array, salt: int, levels: int) -> Array:
+    """The last level that sees each row."""
+    found = np.zeros(len(indices), np.uint8)
+    for row in range(len(indices)):
         # The SplitMix64 finaliser.
         bits = (np.uint64(indices[row]) + np.uint64(salt)) * np.uint64(0x9E3779B97F4A7C15)
         bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        score = scores[row]
-        for level in range(levels - 1, -1, -1):
-            # Each level's threshold is at most that of the one before.
-            if score <= best[level, size - 1]:
-                break
-            if level == 0 or bits >> np.uint64(64 - 2 * level) == 0:
-                at = size - 1
-                while at and best[level, at - 1] < score:
-                    best[level, at], places[level, at] = best[level, at - 1], places[level, at - 1]
-                    at -= 1
-                best[level, at], places[level, at] = score, row
+        # The exponent of the bits as a float counts their leading zeros.
+        exponent = np.float64(np.int64(bits >> np.uint64(11))).view(np.int64) >> 52
+        found[row] = min((1075 - exponent) >> 1, levels - 1)
+    return found
+
+
+@jit
+def leaders(scores: Array, seen_until: Array, levels: int, size: int) -> Array:
+    """The positions (levels, size) of each level's highest scores, best first, or -1. Ties go to the earlier row."""
+    places = np.full((levels, size), -1)
+    best = np.full((levels, size), -np.inf)
+    for row in range(len(scores)):
+        score, level = scores[row], min(np.int64(seen_until[row]), levels - 1)
+        # A level sees all that the next one does, so its bar is at least as high.
+        while level >= 0 and score > best[level, size - 1]:
+            at = size - 1
+            while at and best[level, at - 1] < score:
+                best[level, at], places[level, at] = best[level, at - 1], places[level, at - 1]
+                at -= 1
+            best[level, at], places[level, at] = score, row
+            level -= 1
     return places
 
 

@@ -21,7 +21,7 @@ from distkern.sums.fourier.modes import Grid, Modes, grid_seconds, point_seconds
 from distkern.sums.fourier.transforms import Transform
 from distkern.sums.problem import Problem, UnreachableError
 from distkern.sums.sizing.ladder import Cost, Ladder, Setting
-from distkern.sums.sketching import most_sketch_bytes, value_at_zero
+from distkern.sums.sketch import most_sketch_bytes, value_at_zero
 from distkern.sums.survey import PROBES, Survey
 
 _HIGHEST_DIMENSION = 3

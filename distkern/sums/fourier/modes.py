@@ -18,7 +18,7 @@ from distkern.engine import Work
 from distkern.kernels import Kernel
 from distkern.sums.fourier.transforms import Transform
 from distkern.sums.near import NearField, NearKernel
-from distkern.sums.sketching import Sketch, value_at_zero
+from distkern.sums.sketch import Sketch, value_at_zero
 
 # The cells, and the degree, of the near field by which the sample at a cusp is found.
 _CUSP_CELLS, _CUSP_DEGREE = 6, 5

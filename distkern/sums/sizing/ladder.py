@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from distkern.sums.problem import Problem
-from distkern.sums.sketching import Sketch
+from distkern.sums.sketch import Sketch
 from distkern.sums.survey import Survey
 
 

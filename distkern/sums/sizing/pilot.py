@@ -9,7 +9,7 @@ import numpy as np
 from distkern.arrays import Array
 from distkern.sums.exact import Pairwise
 from distkern.sums.problem import Problem
-from distkern.sums.sketching import Sketch, batches
+from distkern.sums.sketch import Sketch, batches
 from distkern.sums.survey import Survey
 
 # The sample is this share of the sources, within these limits.

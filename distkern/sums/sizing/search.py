@@ -19,7 +19,8 @@ from distkern.sums.problem import Problem
 from distkern.sums.results import sizes_of
 from distkern.sums.sizing.ladder import Cost, Ladder
 from distkern.sums.sizing.pilot import Pilot
-from distkern.sums.sketching import Estimate, Sketch, estimate
+from distkern.sums.sketch import Sketch
+from distkern.sums.sketching import Estimate, estimate
 from distkern.sums.survey import Survey
 
 # A sketch passes if its error on the probes, with so many standard deviations added, is within this share of rtol.

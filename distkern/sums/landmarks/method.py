@@ -16,12 +16,12 @@ from distkern.devices import SINGLE_TOLERANCE
 from distkern.kernels.slicing import NotSliceableError
 from distkern.sums.approximate import Approximate, check_count, unbounded_terms
 from distkern.sums.exact import Pairwise
-from distkern.sums.interpolation import Interpolation
+from distkern.sums.landmarks.interpolation import Interpolation
+from distkern.sums.landmarks.projections import Polynomials, Projection, SlicedResidual
 from distkern.sums.lines import NUFFT_TOLERANCE
 from distkern.sums.problem import Problem, UnreachableError
-from distkern.sums.projections import Polynomials, Projection, SlicedResidual
 from distkern.sums.sizing.ladder import Cost, Ladder, Setting, rungs
-from distkern.sums.sketching import Sketch
+from distkern.sums.sketch import Sketch
 from distkern.sums.sliced import SlicedLadder, check_sliceable, make_slices
 from distkern.sums.survey import Survey, most_drawn
 
@@ -96,7 +96,7 @@ class LandmarkLadder(Ladder):
         pairwise, kept = Pairwise.of(self.problem, self.single), min(size, 1.2 * self.rank)
         setup = size**2 * (Pairwise.of(self.problem, False).seconds(self.problem) + 4e-9 + 1.4e-11 * kept)
         source = Pairwise(pairwise.kernel, pairwise.tolerance).seconds(self.problem) * kept
-        reading = 1e-9 * (self.problem.dimension + 5)
+        reading = 2e-9 * (self.problem.dimension + 2)
         return Cost(setup, 1e-9 * kept**2, source + reading, pairwise.seconds(self.problem) * kept + reading)
 
     def build(self, size: int) -> Projection:

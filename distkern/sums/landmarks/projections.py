@@ -10,8 +10,8 @@ from distkern.devices import SINGLE_TOLERANCE, current_device
 from distkern.engine import Work
 from distkern.kernels import Kernel
 from distkern.sums.exact import pair_seconds
-from distkern.sums.interpolation import Interpolation
-from distkern.sums.sketching import Sketch
+from distkern.sums.landmarks.interpolation import Interpolation
+from distkern.sums.sketch import Sketch
 from distkern.sums.slices import Slices
 
 
