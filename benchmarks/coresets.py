@@ -6,6 +6,7 @@ python -m benchmarks.coresets [--quick] [--data DIR] [--part peer|rates|store] [
 import math
 import tempfile
 import time
+from functools import partial
 
 import numpy as np
 import zarr
@@ -55,7 +56,7 @@ def against_goodpoints(args):
         if compress:
             width = np.array([2 * kernel.scale**2])
             runs = [
-                timed(lambda: compress.compresspp_kt(X, b"gaussian", k_params=width, g=4, seed=seed), 1, False)  # noqa: B023
+                timed(partial(compress.compresspp_kt, X, b"gaussian", k_params=width, g=4, seed=seed), 1, False)
                 for seed in seeds
             ]
             theirs = min(seconds for seconds, _ in runs)
@@ -63,14 +64,14 @@ def against_goodpoints(args):
         for call in CALLS.values():
             dk.thin(X[:5000], 16, kernel=kernel, **call)
             runs = [
-                timed(lambda: dk.thin(X, size, kernel=kernel, random_state=seed, **call), 1, False) for seed in seeds
-            ]  # noqa: B023
+                timed(partial(dk.thin, X, size, kernel=kernel, random_state=seed, **call), 1, False) for seed in seeds
+            ]
             ours = min(seconds for seconds, _ in runs)
             cells += [ours, theirs and theirs / ours, rms([coreset.mmd for _, coreset in runs])]
         table.row(name, len(seeds), *cells)
 
 
-def test_functions(X):
+def integrands(X):
     """One function in the kernel's space, two moments, and one that is only continuous."""
     return np.stack([np.exp(-((X - 1) ** 2).sum(1) / 8), X[:, 0], X[:, 0] ** 2, np.exp(-abs(X - 0.5).mean(1))], 1)
 
@@ -100,7 +101,7 @@ def rates(args):
                 rows = rng.choice(len(X), size, replace=False)
             else:
                 rows = dk.thin(X, size, kernel=kernel, random_state=seed, **call).indices
-            errors[at, seed] = mmd_of(X, kernel, rows), *(test_functions(X[rows]).mean(0) - test_functions(X).mean(0))
+            errors[at, seed] = mmd_of(X, kernel, rows), *(integrands(X[rows]).mean(0) - integrands(X).mean(0))
         errors = np.sqrt(np.mean(errors**2, axis=1))
         slopes = np.polyfit(np.log(sizes), np.log(errors), 1)[0]
         table.row(type(kernel).__name__, name, float(errors[-1, 0]), *(f"{slope:.2f}" for slope in slopes))
@@ -125,9 +126,9 @@ def from_a_store(args):
             while store.shape[0] < rows:
                 rng = np.random.default_rng(store.shape[0])
                 store.append(rng.standard_normal((min(chunk, rows - store.shape[0]), 8), np.float32))
-            for method in "auto", "compress++":
+            for method in args.methods.split(","):
                 before = sum(seconds for seconds, _ in client.run(usage).values()) + time.process_time()
-                wall, coreset = timed(lambda: dk.thin(store, size, kernel=kernel, method=method), 1, False)  # noqa: B023
+                wall, coreset = timed(partial(dk.thin, store, size, kernel=kernel, method=method), 1, False)
                 used = np.array(list(client.run(usage).values()))
                 core = used[:, 0].sum() + time.process_time() - before
                 quality = (coreset.mmd, coreset.random_mmd) if rows < args.measure_below else (None, None)
@@ -144,6 +145,7 @@ if __name__ == "__main__":
         seeds=4,
         rows=10**8,
         size=1000,
+        methods="auto,compress++",
         measure_below=2 * 10**7,
     )
     for part, run in {"peer": against_goodpoints, "rates": rates, "store": from_a_store}.items():

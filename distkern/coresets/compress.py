@@ -16,7 +16,7 @@ from distkern.config import memory_budget
 from distkern.coresets.evaluators import Evaluator
 from distkern.coresets.grams import gram_of
 from distkern.coresets.halving import round_shares
-from distkern.coresets.source import Sample, Source, block_sample, concatenated
+from distkern.coresets.source import Sample, Source, Stride, block_sample, concatenated
 from distkern.coresets.tree import ARITY, Node, Tree
 from distkern.engine import Block, Work
 
@@ -79,6 +79,7 @@ class Compression:
     thinning: Thinning
     rows: int
     total: float
+    stride: Stride
     counts: tuple[int, ...]
     quick_levels: int  # the lowest levels, whose nodes keep so many that the greedy halver needs no swaps
 
@@ -86,18 +87,19 @@ class Compression:
     def plan(cls, thinning: Thinning, source: Source, size: int, oversampling: int) -> Self:
         # Every count is one number times a power of two, so that above the leaves each round is an exact halving.
         doublings = math.ceil(math.log2(_FEWEST / size))
-        base, rows = math.floor(size * 2.0**doublings), len(source.points)
+        base, rows = math.floor(size * 2.0**doublings), -(-len(source.points) // source.stride.length)
         wanted = oversampling - 1 - doublings
         most = (most_rows(source) // (ARITY * base)).bit_length() - 1
         counts = [base << max(0, min(wanted, most))]
         while rows > 2 * counts[0] * ARITY ** len(counts):
             counts.insert(0, base << max(0, min(wanted - len(counts), most)))
         whole = rows <= ARITY * counts[-1]
-        return cls(thinning, rows, source.total, () if whole else tuple(counts), max(0, len(counts) - wanted - 2))
+        quick = max(0, len(counts) - wanted - 2)
+        return cls(thinning, len(source.points), source.total, source.stride, () if whole else tuple(counts), quick)
 
     def seconds(self, dimension: int) -> float:
         """The rough cost for each row."""
-        thinning, seconds, rows = self.thinning, 0.0, self.rows / ARITY ** len(self.counts)
+        thinning, seconds, rows = self.thinning, 0.0, self.rows / self.stride.length / ARITY ** len(self.counts)
         pair = max(thinning.kernel.seconds(dimension), (thinning.split or thinning.kernel).seconds(dimension))
         for level, count in enumerate(self.counts):
             if rows > count:
@@ -110,7 +112,7 @@ class Compression:
         return self.thinning.halver != "greedy" or level >= self.quick_levels
 
     def _leaf(self, node: Node, block: Block) -> Sample:
-        return self._join(node, [block_sample(block, self.total)])
+        return self._join(node, [block_sample(node, block, self.total, self.stride)])
 
     def _join(self, node: Node, children: list[Sample]) -> Sample:
         sample, thinning = concatenated(children), self.thinning

@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 
 from distkern.arrays import Array
+from distkern.coresets.accuracy import measure
 from distkern.coresets.compress import Compression, Thinning, most_rows
-from distkern.coresets.evaluators import Evaluator
+from distkern.coresets.evaluators import Compiled, Evaluator
 from distkern.coresets.grams import gram_of
-from distkern.coresets.source import Sample, Source, concatenated
+from distkern.coresets.source import Sample, Source, Stride, concatenated
 from distkern.coresets.splitting import split_and_swap
 from distkern.coresets.swapping import anneal
 from distkern.coresets.weighting import best_support, optimal_weights
@@ -18,12 +19,13 @@ from distkern.engine import check_before, map_items
 # A pool has at least this many candidates. It grows while its embedding takes no noticeable time, up to so many for
 # each place: in two dimensions, doubling it lowers the MMD by a fifth.
 _SMALLEST_POOL, _FREE_SECONDS, _FREE_FACTOR = 1024, 0.01, 64
-# One pass for each so many rows to a place makes the passes cost about as much as the embedding. More than a few gain
-# nothing on Compress's pool, whose embedding has errors of its own.
+# One pass for each so many rows to a place makes the passes cost about as much as the embedding.
 _ROWS_PER_PASS, _FEW_PASSES, _MOST_PASSES = 8, 4, 64
 # The exact embedding of a random pool gives the lower MMD, so it is worth this many core seconds, or this many times
 # the cost of Compress.
-_EXACT_SECONDS, _EXACT_FACTOR = 5.0, 2.0
+_EXACT_SECONDS, _EXACT_FACTOR = 5.0, 4.0
+# The squared MMD is at least this many times the squared error from using only some rows, which adds 2% to the MMD.
+_ERROR_RATIO = 30
 
 
 def _with_spares(sample: Sample, source: Source, size: int, seed: int) -> Sample:
@@ -75,27 +77,48 @@ def _choose(
     return (members, None) if precise is None else best_support(precise, points, embedding, members, rng)
 
 
+def _harmless_stride(thinning: Thinning, source: Source, size: int, count: int) -> Stride:
+    """Uses only as many random rows as make their sampling error vanish beside the MMD that a trial reaches.
+
+    Under a bounded kernel, m rows have a mean squared error of at most K(0) / m, however the input is distributed.
+    """
+    kernel = thinning.kernel
+    bounded = isinstance(kernel, Compiled) and kernel.kernel.decays
+    if not bounded or source.weights is not None or source.count < 8 * _ERROR_RATIO * size:
+        return Stride()
+    trial = source.draw(count, thinning.seed, "trial")
+    choose = partial(_choose, kernel, size, _FEW_PASSES, thinning.seed, None)
+    ((members, _),) = map_items(choose, [(trial.points, Source.of(trial).embedding(kernel, trial.points))], "trial")
+    reached = measure(Source.of(trial), Compiled(kernel.kernel), trial.subset(members), thinning.seed, None).mmd
+    length = source.count * reached**2 / (_ERROR_RATIO * kernel.diagonal(trial.points[:1])[0])
+    return Stride(max(1, min(int(length), source.most_leaf_rows // _SMALLEST_POOL)), thinning.seed)
+
+
 def from_pool(
     thinning: Thinning, source: Source, size: int, oversampling: int, passes: int | None, precise: Evaluator | None
 ) -> Sample:
     """Chooses among a pool of candidates. Given a `precise` kernel, it chooses for optimal weights, and sets them."""
+    (rows, dimension), whole = source.points.shape, source
     count = _pool_size(thinning, source, size, oversampling)
-    compression = Compression.plan(thinning, source, size, oversampling)
-    rows, dimension = source.points.shape
     seconds = rows * count * thinning.kernel.seconds(dimension)
+    if seconds > _EXACT_SECONDS:
+        source = replace(source, stride=_harmless_stride(thinning, source, size, count))
+        seconds /= source.stride.length
+    compression = Compression.plan(thinning, source, size, oversampling)
     affordable = max(_EXACT_SECONDS, _EXACT_FACTOR * rows * compression.seconds(dimension))
-    exact = not compression.counts or seconds <= affordable
-    if exact:
+    drawn = not compression.counts or seconds <= affordable
+    if drawn:
         check_before(source.inputs, seconds)
-    pool = source.draw(count, thinning.seed, "pool") if exact else _root_of(compression, source, size)
-    embedding = (source if exact else Source.of(pool)).embedding(precise or thinning.kernel, pool.points)
+    pool = source.draw(count, thinning.seed, "pool") if drawn else _root_of(compression, source, size)
+    embedding = (source if drawn else Source.of(pool)).embedding(precise or thinning.kernel, pool.points)
     if passes is None:
-        passes = min(max(_FEW_PASSES, rows // (_ROWS_PER_PASS * size)), _MOST_PASSES) if exact else _FEW_PASSES
+        passes = min(max(_FEW_PASSES, rows // (source.stride.length * _ROWS_PER_PASS * size)), _MOST_PASSES)
     choose = partial(_choose, thinning.kernel, size, passes, thinning.seed, precise)
     ((members, weights),) = map_items(choose, [(pool.points, embedding)], "swap")
     order = np.argsort(members)
     chosen = pool.subset(members[order], None if weights is None else weights[order])
-    return chosen if exact or precise is None else reweighted(precise, source, chosen)
+    exact = drawn and source.stride.length == 1
+    return chosen if exact or precise is None else reweighted(precise, whole, chosen)
 
 
 def reweighted(kernel: Evaluator, source: Source, chosen: Sample) -> Sample:

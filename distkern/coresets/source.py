@@ -75,13 +75,31 @@ def block_masses(block: Block, total: float) -> Array:
     return np.full((len(block), 1), 1 / total) if weights is None else _column(weights)[:, None] / total
 
 
-def _embed(kernel: Evaluator, targets: Array, total: float, node: Node, block: Block) -> Array:
-    return kernel.sums(block.arrays[0], targets, block_masses(block, total))[:, 0]
+@dataclass(frozen=True)
+class Stride:
+    """Takes one in so many of a leaf's rows, at random. Only for input without weights."""
+
+    length: int = 1
+    seed: int = 0
+
+    def sample(self, node: Node, block: Block) -> Sample:
+        points = to_host(block.arrays[0])
+        if self.length == 1:
+            return Sample(np.arange(block.start, block.stop), points)
+        count = -(-len(block) // self.length)
+        rows = np.sort(node.rng(self.seed, "stride").choice(len(block), count, replace=False, shuffle=False))
+        return Sample(block.start + rows, points[rows])
 
 
-def block_sample(block: Block, total: float) -> Sample:
+def _embed(kernel: Evaluator, targets: Array, total: float, stride: Stride, node: Node, block: Block) -> Array:
+    points = block.arrays[0] if stride.length == 1 else stride.sample(node, block).points
+    masses = block_masses(block, total)[: len(points)] * (len(block) / len(points))
+    return kernel.sums(points, targets, masses)[:, 0]
+
+
+def block_sample(node: Node, block: Block, total: float, stride: Stride) -> Sample:
     """The rows of a block of [points, weights] that have weight."""
-    rows = Sample(np.arange(block.start, block.stop), to_host(block.arrays[0]))
+    rows = stride.sample(node, block)
     if block.arrays[1] is None:
         return rows
     kept = np.flatnonzero(_column(block.arrays[1]))
@@ -104,6 +122,7 @@ class Source:
     weights: Points | None
     total: float  # of the weights
     count: int  # of the rows that have weight, which alone can be chosen
+    stride: Stride = Stride()  # of the rows that `embedding` and Compress use
 
     @classmethod
     def open(cls, points: Points, weights: Points | None) -> Self:
@@ -129,6 +148,10 @@ class Source:
         """Memory for each row that a halving or a swap holds: the row, its layouts for the loops, and vectors."""
         return 24 * self.points.dimension + 96
 
+    @property
+    def most_leaf_rows(self) -> int:
+        return int(_LEAF_SHARE * memory_budget()) // (8 * self.points.dimension)
+
     def draw(self, count: int, seed: int, purpose: str) -> Sample:
         """Up to `count` distinct random rows, whose masses make sums over them unbiased."""
         if self.weights is None:
@@ -147,11 +170,11 @@ class Source:
         return Sample(indices, take(self.points, indices), np.maximum(rows[:, 2], least))
 
     def embedding(self, kernel: Evaluator, targets: Array) -> Array:
-        """∫ K(target, x) dμ(x) for each target, exactly."""
+        """∫ K(target, x) dμ(x) for each target; exact at a stride of 1."""
         rows, dimension = self.points.shape
-        leaf_rows = max(1, min(_LEAF_ROWS, int(_LEAF_SHARE * memory_budget()) // (8 * dimension)))
-        tree = Tree(rows, -(-rows // leaf_rows), partial(_embed, kernel, targets, self.total), _added)
-        work = Work("mean embedding", len(targets) * kernel.seconds(dimension), 24, targets.nbytes)
+        leaf_rows = max(1, min(_LEAF_ROWS * self.stride.length, self.most_leaf_rows))
+        tree = Tree(rows, -(-rows // leaf_rows), partial(_embed, kernel, targets, self.total, self.stride), _added)
+        work = Work("mean embedding", len(targets) * kernel.seconds(dimension) / self.stride.length, 24, targets.nbytes)
         embedding = tree.fold(self.inputs, work)
         if not np.isfinite(embedding).all():
             raise FloatingPointError("The kernel's mean is not finite: it gave a NaN or an infinity, or overflowed.")

@@ -199,6 +199,19 @@ def test_compress_supplies_the_pool_of_a_long_input(weighted, rng, compressed_po
     assert coreset.mmd < coreset.random_mmd / (50 if weighted else 8)
 
 
+@pytest.mark.parametrize("factor", [0, 1e9], ids=["compress", "drawn"])
+def test_a_long_input_is_sampled_only_as_far_as_the_mmd_allows(factor, rng, monkeypatch):
+    X, kernel = rng.normal(size=(60_000, 6)), dk.Gaussian(3)
+    X[::2, 0] += 3
+    whole = dk.thin(X, 20, kernel=kernel, passes=32).measure(exact=False).mmd
+    monkeypatch.setattr(methods, "_EXACT_SECONDS", 0)
+    monkeypatch.setattr(methods, "_EXACT_FACTOR", factor)
+    assert dk.thin(X, 20, kernel=kernel, passes=32).measure(exact=False).mmd < 1.15 * whole
+    thinning = Thinning(Compiled(kernel), None, "greedy", 1, 0.5, 0)
+    strides = [methods._harmless_stride(thinning, Source.open(as_points(p), None), 20, 1024) for p in (X, X[:, 1])]
+    assert strides[0].length > 2 > strides[1].length
+
+
 @pytest.mark.parametrize("weights", [None, "given"])
 @pytest.mark.parametrize("options", [{}, {"method": "compress++", "weighted": True}], ids=["auto", "compress++"])
 def test_chunks_and_workers_change_no_bit(options, weights, rng, store, cluster):
