@@ -18,6 +18,13 @@ from distkern.compiling import jit
 DIM = 10
 # The order of the spline in each coordinate. Coordinates of one order form one product.
 ORDERS = np.array([2, 4, 2, 6, 4, 4, 6, 2, 6, 4])
+# Their results for the dimension-incremental FFT in [-64, 64]^10: threshold, samples, terms and relative L2 error.
+PUBLISHED = [
+    (1e-2, 254_530, 491, 1.4e-1),
+    (1e-3, 2_789_050, 1121, 1.1e-2),
+    (1e-4, 17_836_042, 3013, 1.7e-3),
+    (1e-5, 82_222_438, 7163, 4.7e-4),
+]
 _MEANS = {2: math.sqrt(3 / 4), 4: math.sqrt(315 / 604), 6: math.sqrt(277200 / 655177)}
 _PRODUCT_MEANS = [mean ** np.count_nonzero(order == ORDERS) for order, mean in _MEANS.items()]
 # Each product has norm 1, and two of them have only their means in common.

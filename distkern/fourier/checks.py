@@ -1,5 +1,6 @@
 """Checks of the arguments that recur in this package, and the identity of rows of integers."""
 
+from functools import cache
 from numbers import Integral
 from typing import Any
 
@@ -29,10 +30,15 @@ def as_frequencies(values: Any) -> Array:
     return (given[:, None] if given.ndim == 1 else given).astype(np.int64)
 
 
+@cache
+def _multipliers(count: int) -> Array:
+    return np.random.default_rng(0).integers(2**63, size=count) * 2 + 1
+
+
 def row_keys(rows: Array) -> Array:
-    """One sortable value for each row, equal for equal rows only. An index into the full grid would overflow."""
-    packed = np.ascontiguousarray(rows if rows.shape[1] else np.zeros((len(rows), 1)), np.int32)
-    return packed.view(f"V{4 * packed.shape[1]}").ravel()
+    """A 64-bit hash of each row, which stands for it: an index into the full grid would overflow."""
+    keys: Array = rows @ _multipliers(rows.shape[1])
+    return keys
 
 
 def first_occurrences(rows: Array) -> Array:

@@ -152,7 +152,7 @@ def fit_series(rows: Rows, settings: Settings, classify: bool) -> tuple[Series, 
     fit = last.without_idle_attributes(fit)
 
     equations, link = fit.equations, None
-    penalties = last.penalties(equations, fit.alpha)
+    penalties = fit.alpha * len(rows) * last.weights(basis.degrees(equations.terms))
     coefficients = ridge.solve(equations.grams.sum(axis=0), equations.moments.sum(axis=0), penalties)
     groups, shares = _importance(equations, coefficients)
     points, targets = sample.whole()[1]

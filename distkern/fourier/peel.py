@@ -24,6 +24,8 @@ _LATTICES, _GROWTH = 6, 0.3
 _EXPLAINED, _MOST_EXCESS = 0.1, 2.5
 # The smallest terms at an anchor are dropped up to this share of the error. Many are false, and all breed candidates.
 _DROPPED = 0.03
+# The share of the squared error that the prefixes may cost, which leaves the rest to the last coordinate.
+_SPENT = 0.5
 
 
 def continuations(prefixes: Array) -> Proposer:
@@ -49,7 +51,7 @@ def _at_anchor(pursuit: Pursuit, prefixes: Array, seen: Array, allowed: float, l
         if left - lost <= _EXPLAINED * total:
             sought = min(found * min(excess, _MOST_EXCESS), most)
         else:
-            sought = min(found * excess, candidates)
+            sought = min((found + len(pursuit.known)) * excess, candidates)
         short = _OVERSAMPLING * sought - pursuit.samples
         if short <= 0:
             return
@@ -70,11 +72,13 @@ def peel(
     prefixes, lost = np.zeros((1, 0), np.int64), np.zeros(anchors)
     for length in range(1, domain.dim):
         seen, sizes = np.zeros((0, length), np.int64), np.zeros(0)
+        # What one step loses, no later one regains.
+        share = allowed * _SPENT * length / (domain.dim - 1)
         for number, anchor in enumerate(points):
             pursuit = Pursuit(sampler, domain, rng, anchor[length:], known)
-            _at_anchor(pursuit, prefixes, seen, allowed, lost[number], terms)
+            _at_anchor(pursuit, prefixes, seen, share, lost[number], terms)
             lost[number] = pursuit.unexplained
-            found = pursuit.terms.without_tail(_DROPPED * max(allowed, pursuit.unexplained))
+            found = pursuit.terms.without_tail(_DROPPED * max(share, pursuit.unexplained))
             rows = np.concatenate([seen, found.frequencies])
             _, first, inverse = np.unique(row_keys(rows), return_index=True, return_inverse=True)
             # Terms cancel exactly with probability zero, so two anchors that agree on a polynomial settle it.

@@ -1,8 +1,8 @@
 """Steers the sparse FFT: grow the terms, measure the error at fresh points, and peel if growth has stalled.
 
-Grow proposes the frequencies that differ from a known one in one coordinate, or are the sum of two. That finds the terms
-of a smooth function from a dozen samples each, but never a term with no such relative. Every new lattice first measures
-the error of the terms so far, being independent of them, and then joins the fit.
+Grow proposes the frequencies that differ from a known one in one coordinate, or are the sum of two. That finds the
+terms of a smooth function from a dozen samples each, but never a term with no such relative. Every new lattice first
+measures the error of the terms so far, being independent of them, and then joins the fit.
 """
 
 import math
@@ -39,6 +39,8 @@ _PEEL_GAIN, _LEAST_GAIN = 0.1, 0.9
 _NEGLIGIBLE = 1e-3
 # Among so many first axes, any two are tried together, at a cost that grows with the square of this.
 _PAIRED_AXES = 32
+# Two terms' frequencies are added if the product of their ranks is at most this multiple of the number of terms.
+_SUMS = 4
 # Fresh points that confirm an error, at least.
 CHECK_SAMPLES = 1000
 # Lines along each axis that measure the floor, and how many times finer they are than `max_frequency` needs.
@@ -80,7 +82,8 @@ def neighbours(frequencies: Array) -> Iterator[tuple[int, Array]]:
     for axis in range(dim):
         yield axis, distinct(known * (np.arange(dim) != axis))
     # A function of a few waves has terms at the sums of their frequencies, about as large as the terms' product.
-    pairs = [frequencies[rank] + frequencies[rank : count // (rank + 1)] for rank in range(math.isqrt(count))]
+    ranks = range(min(count, math.isqrt(_SUMS * count)))
+    pairs = [frequencies[rank] + frequencies[rank : _SUMS * count // (rank + 1)] for rank in ranks]
     if pairs:
         yield 0, distinct(np.concatenate(pairs) * (np.arange(dim) > 0))
 
