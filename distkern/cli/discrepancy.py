@@ -7,6 +7,7 @@ import click
 
 from distkern.cli.options import kernel_options, output_options, row_output, run_options, seed_option
 from distkern.cli.sums import method_options
+from distkern.data import as_points
 from distkern.data.saved import encode_kernel
 from distkern.discrepancy import mmd, mmd_flow, mmd_test
 from distkern.discrepancy.testing import METHODS
@@ -68,7 +69,8 @@ def mmd_test_command(x: str, y: str, alpha: float | None, reading: Any, **argume
 @run_options
 def mmd_flow_command(particles: str, target: str, out: str | None, reading: Any, **arguments: Any) -> None:
     """Move PARTICLES towards TARGET by gradient descent on the MMD."""
+    start = as_points(particles, "particles", **reading)
     with row_output(out, arguments["overwrite"]) as output:
-        result = mmd_flow(particles, target, out=output.destination, **arguments, **reading)
-        output.deliver(result.points, "x")
+        result = mmd_flow(start, target, out=output.destination, **arguments, **reading)
+        output.deliver(result.points, start.columns or "x")
     click.echo(f"squared MMD from {result.history[0]:.3g} to {result.history[-1]:.3g}", err=True)

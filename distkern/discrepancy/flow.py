@@ -53,8 +53,7 @@ class Flow(Saveable, kind="discrepancy.flow"):
     Attributes
     ----------
     points
-        The moved particles, with the columns of the target: a NumPy array, a CuPy array for CuPy input, or with `out=`
-        a Zarr array.
+        The moved particles: a NumPy array, a CuPy array for CuPy input, or with `out=` a Zarr array.
     history
         The biased MMD² at the start and after each step.
     kernel

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from distkern.arrays import Array, module_of, to_host
-from distkern.data import MemoryPoints, Points
+from distkern.data import Points
 from distkern.engine import Block, Work, fold, take
 
 
@@ -23,7 +23,7 @@ class Stacked(Points):
 
     @property
     def in_memory(self) -> bool:
-        return any(isinstance(part, MemoryPoints) for part in self._given)
+        return any(part.in_memory for part in self._given)
 
     @property
     def on_gpu(self) -> bool:
