@@ -5,20 +5,20 @@ from collections import defaultdict
 import numpy as np
 
 import distkern as dk
-from benchmarks.cases import RTOLS, cases
+from benchmarks.cases import RTOLS, cases, rows_for
 from benchmarks.harness import Table, options, relative_error
 
 METHODS = ("auto", "sliced", "fourier", "landmarks", "features")
-# Under this share of rtol, a reported error may be only the rounding of the probes themselves.
+# Under these, a reported error may be only the rounding of the probes themselves.
 ROUNDING = {"float32": 2e-6, "float64": 1e-11}
 
 
 def main():
-    settings = options(__doc__, cases=156, first=0, rows=40_000, methods=",".join(METHODS), gradients=0, verbose=0)
-    count, size = (7, 20_000) if settings.quick else (settings.cases, settings.rows)
+    settings = options(__doc__, cases=156, first=0, seconds=0.3, methods=",".join(METHODS), gradients=0, verbose=0)
+    count, seconds = (4, 0.02) if settings.quick else (settings.cases, settings.seconds)
     function = dk.kernel_gradient if settings.gradients else dk.kernel_sum
     found = defaultdict(lambda: defaultdict(list))
-    for case in cases(settings.data, count, lambda d: size / max(1, d / 30) ** 0.5, settings.first):
+    for case in cases(settings.data, count, rows_for(seconds), settings.first):
         truth = case.truth(function)
         for method in settings.methods.split(","):
             for rtol in RTOLS:

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 import distkern as dk
-from benchmarks.cases import RTOLS, cases, mixture
+from benchmarks.cases import RTOLS, cases, mixture, rows_for
 from benchmarks.harness import Table, dataset, jittered, options, peer, relative_error, timed
 from benchmarks.sliced import DIRECTIONS, finufft_slicing, torch_slicing
 from distkern.kernels.base import median_distance
@@ -61,8 +61,8 @@ def single_methods(case, rtol, to_beat):
 
 def grid(settings):
     table = Table("case", "rtol", "auto chose", "auto, s", "exact, s", "best single", "auto / best", "auto / exact")
-    count, size, ratios = *((3, 60_000) if settings.quick else (settings.cases, 160_000)), []
-    for number, case in enumerate(cases(settings.data, count, lambda d: size / (1 + d / 12) ** 0.5, settings.first)):
+    count, seconds, ratios = *((3, 0.2) if settings.quick else (settings.cases, settings.seconds)), []
+    for number, case in enumerate(cases(settings.data, count, rows_for(seconds), settings.first)):
         rtol = RTOLS[(settings.first + number) % len(RTOLS)]
         dk.kernel_sum(case.sources[:100], kernel=case.kernel)  # compiles the profile
         auto, result = cpu_seconds(case, rtol=rtol)
@@ -96,7 +96,7 @@ def scaling(settings):
 
 
 def main():
-    settings = options(__doc__, parts="letter,grid,scaling", cases=39, first=0)
+    settings = options(__doc__, parts="letter,grid,scaling", cases=39, first=0, seconds=1.2)
     for part in settings.parts.split(","):
         {"letter": letter, "grid": grid, "scaling": scaling}[part](settings)
 

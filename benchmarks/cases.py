@@ -7,6 +7,7 @@ import numpy as np
 import distkern as dk
 from benchmarks.harness import dataset, jittered
 from distkern.kernels.base import median_distance
+from distkern.sums.exact import pair_seconds
 
 RTOLS = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 BANDWIDTHS = (0.05, 0.1, 0.3, 0.5, 1.0, 2.0)  # in median distances
@@ -47,6 +48,11 @@ class Case:
         return self.run(function, method="exact", rtol=0).values
 
 
+def rows_for(seconds):
+    """Sizes each case so that its exact sum takes about this long on one core."""
+    return lambda dimension, kernel: (2 * seconds / pair_seconds(kernel, dimension, 1e-4)) ** 0.5
+
+
 def mixture(rows, dimension, rng):
     """Ten Gaussian clusters of unequal sizes and widths, with a spectrum that falls as real features' do."""
     labels = rng.choice(10, rows, p=rng.dirichlet(np.ones(10)))
@@ -65,7 +71,7 @@ def _points(name, real, rows, rng):
 
 
 def cases(folder, count, rows, first=0):
-    """Cases `first` to `first + count`. `rows` maps a dimension to the number of points."""
+    """Cases `first` to `first + count`. `rows` maps a dimension and a kernel to the number of points."""
     real = {name: points for name in REAL_SETS if (points := dataset(folder, name)) is not None}
     names = [*MIXTURES, *real]
     for number in range(first, first + count):
@@ -73,7 +79,8 @@ def cases(folder, count, rows, first=0):
         # The numbers of kernels and of data sets have no common factor, so every pair comes up in turn.
         family, name = list(KERNELS)[number % len(KERNELS)], names[number % len(names)]
         bandwidth, weighting, layout = (factor[rng.integers(len(factor))] for factor in (BANDWIDTHS, WEIGHTS, LAYOUTS))
-        size = int(rows(real[name].shape[1] if name in real else name))
+        dimension = real[name].shape[1] if name in real else name
+        size = int(rows(dimension, KERNELS[family](1.0).resolved(dimension)))
         sources, targets = _points(name, real, size * (1 + (layout == "other targets")), rng), None
         median = median_distance(sources[:: len(sources) // 500])
         if layout == "sorted":

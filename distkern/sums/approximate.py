@@ -10,7 +10,7 @@ from distkern.arrays import Array
 from distkern.data import Output, Points, as_points
 from distkern.engine import Phase, Work, plan_rows, sample_indices, take
 from distkern.engine.threads import single_threaded_blas
-from distkern.sums.exact import Exact, speed
+from distkern.sums.exact import Exact, Pairwise, speed
 from distkern.sums.problem import Method, Problem, Report, UnreachableError
 from distkern.sums.results import Plan
 from distkern.sums.sizing.ladder import Ladder, Setting
@@ -21,6 +21,8 @@ from distkern.sums.sketching import Estimate, estimate, exact_values, plan_sketc
 from distkern.sums.survey import PROBES, Survey, most_drawn, plan_survey, survey
 
 DEFAULT_RTOL = 1e-3
+# The interpreter's time for a survey and a pilot.
+_START_SECONDS = 4e-3
 # A plan surveys all of an input up to this size, and of a larger one this many runs of rows.
 _PLAN_BYTES, _PLAN_RUNS = 2**27, 64
 
@@ -35,15 +37,26 @@ def unbounded_terms(problem: Problem) -> bool:
     return 2 * (problem.kernel.roughness - problem.gradient) <= -min(problem.dimension, 3) + 1e-9
 
 
+def plan_probes(problem: Problem) -> Phase:
+    pairwise = Pairwise.of(problem, problem.weights is None and problem.kernel.decays)
+    return plan_rows([problem.sources, problem.weights], Work("probes and pilot", PROBES * pairwise.seconds(problem)))
+
+
+def looking_seconds(problem: Problem) -> float:
+    """What comes before any sketch is tried."""
+    passes = sum(phase.seconds for phase in (*plan_survey(problem), plan_probes(problem)))
+    return _START_SECONDS + passes / speed(problem)
+
+
 def _thinned(problem: Problem) -> Problem:
-    """The problem on so few rows that surveying it is quick, with weights that keep the size of the sums."""
+    """The problem on so few rows that surveying it is quick."""
 
     def rows(points: Points) -> Array | None:
         run = max(1, min(_PLAN_BYTES // points.row_bytes, 2**20) // _PLAN_RUNS)
         if len(points) <= run * _PLAN_RUNS:
             return None
         starts = run * sample_indices(len(points) // run, _PLAN_RUNS, problem.rng("plan"))
-        return np.add.outer(starts, np.arange(run)).ravel()
+        return np.ravel(np.add.outer(starts, np.arange(run)))
 
     def part(points: Points, at: Array | None) -> Points:
         return points if at is None else as_points(take(points, at), points.name)
@@ -61,6 +74,7 @@ class Outcome:
     reasons: tuple[str, ...] = ()
     least_error: float = np.inf
     trial_seconds: float = 0.0
+    trial_memory: int = 0
 
 
 class Approximate(Method):
@@ -99,8 +113,8 @@ class Approximate(Method):
         found = survey(seen, self._sample_size(problem), self.pool_size(problem))
         if self.sized:
             with single_threaded_blas():
-                sketch = self.sketch(problem, found)
-            return Outcome(sketch, estimate(problem, found, sketch) if runs else None)
+                given = self.sketch(problem, found)
+            return Outcome(given, estimate(problem, found, given) if runs else None)
         rtol = DEFAULT_RTOL if problem.rtol is None else problem.rtol
         problem, seen = replace(problem, rtol=rtol), replace(seen, rtol=rtol)
         exact = exact_values(seen, found)
@@ -109,9 +123,9 @@ class Approximate(Method):
             ladders = self.ladders(Setting(problem, found, max(rtol / pilot.cancellation, 1e-14), pilot.averaging))
         search = Search(problem, found, pilot, ladders, rtol, exact if runs else None)
         exact_seconds = Exact().phase(problem).seconds / speed(problem)
-        sketch, result = search.run(exact_seconds, self.patient) or (None, None)
+        sketch, result = search.run(exact_seconds, looking_seconds(problem), self.patient) or (None, None)
         reasons = (*search.reasons(), f"exact: takes about {format_time(exact_seconds)}")
-        return Outcome(sketch, result, reasons, search.least_error, search.spent)
+        return Outcome(sketch, result, reasons, search.least_error, search.spent, search.memory)
 
     def _unreachable(self, problem: Problem, outcome: Outcome) -> UnreachableError:
         rtol = DEFAULT_RTOL if problem.rtol is None else problem.rtol
@@ -137,9 +151,8 @@ class Approximate(Method):
         drawn = self._sample_size(problem) + self.pool_size(problem)
         phases = plan_survey(problem, drawn)
         if not self.sized:
-            seconds = PROBES * Exact().phase(problem).seconds / len(problem.targets) / len(problem.sources)
-            probes = plan_rows([problem.sources, problem.weights], Work("probes and pilot", seconds))
-            memory = max(probes.peak_memory, phases[0].peak_memory)
+            probes = plan_probes(problem)
+            memory = max(probes.peak_memory, phases[0].peak_memory) + outcome.trial_memory
             phases.append(replace(probes, peak_memory=memory, seconds=probes.seconds + outcome.trial_seconds))
         if outcome.sketch is None:
             if self.patient:
@@ -147,7 +160,7 @@ class Approximate(Method):
             exact = Exact().plan(problem, writes)
             return replace(exact, phases=(*phases, *exact.phases), reasons=outcome.reasons)
         sketch = outcome.sketch
-        later: list[Phase] = plan_sketch(problem, sketch, PROBES * self.sized)
+        later = plan_sketch(problem, sketch, PROBES * self.sized)
         return Plan(sketch.method, (*phases, *later), sketch.details, outcome.reasons)
 
     def run(self, problem: Problem, output: Output) -> Report:

@@ -4,8 +4,8 @@ import contextlib
 from dataclasses import dataclass, replace
 
 from distkern.kernels.slicing import NotSliceableError
-from distkern.sums.approximate import Approximate
-from distkern.sums.exact import Exact, Pairwise, speed
+from distkern.sums.approximate import Approximate, looking_seconds
+from distkern.sums.exact import Exact, speed
 from distkern.sums.fourier import Fourier
 from distkern.sums.landmarks import Landmarks
 from distkern.sums.problem import Problem, UnreachableError
@@ -13,12 +13,9 @@ from distkern.sums.results import Plan
 from distkern.sums.sizing.ladder import Ladder, Setting
 from distkern.sums.sketching import Estimate
 from distkern.sums.sliced import Sliced
-from distkern.sums.survey import PROBES, plan_survey
 
 # Looking for a faster way may add this share to the time of the exact sum, before any sketch is tried.
 _LOOKING_SHARE = 0.1
-# The interpreter's time for a survey and a pilot.
-_LOOKING_SECONDS = 4e-3
 # Under this rtol a sketch's own rounding is in the way.
 _TIGHTEST = 1e-12
 
@@ -38,9 +35,7 @@ def _why_exact(problem: Problem) -> str | None:
         return "no rtol was given"
     if problem.rtol < _TIGHTEST:
         return f"no sketch can be verified to an rtol under {_TIGHTEST:g}"
-    probes = PROBES * len(problem.sources) * Pairwise.of(problem, single=problem.weights is None).seconds(problem)
-    looking = probes + sum(phase.seconds for phase in plan_survey(problem))
-    if _LOOKING_SECONDS * speed(problem) + looking > _LOOKING_SHARE * Exact().phase(problem).seconds:
+    if looking_seconds(problem) > _LOOKING_SHARE * Exact().phase(problem).seconds / speed(problem):
         return "the sum is too small to repay sizing and verifying a sketch"
     return None if _usable(problem) else f"no approximate method takes {problem.kernel} here"
 

@@ -121,6 +121,7 @@ class NearField:
     kernel: NearKernel
     centre: Array
     budget: int  # bytes for one block of sources, as it is sorted
+    seconds: float  # for each target, roughly
 
     def pairwise(self, gradient: bool) -> Pairwise:
         return Pairwise(self.kernel, DOUBLE_TOLERANCE, gradient)

@@ -8,6 +8,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from distkern.arrays import Array, to_host
 from distkern.data import PointsLike, Reading, as_points, as_weights, open_output
+from distkern.devices import SINGLE_TOLERANCE
 from distkern.engine import take
 from distkern.kernels import Kernel
 from distkern.sums.api import as_method, solve
@@ -69,8 +70,8 @@ class KernelOperator(LinearOperator):  # type: ignore[misc]
         self.method, self.details = ("exact", {}) if found is None else (found.method, found.details)
         self.error = 0.0 if found is None else found.error
         # Exact products keep one arithmetic throughout: that of the points' type, unless rtol is tighter.
-        self._problem = replace(problem, rtol=None if problem.tolerance == replace(problem, rtol=None).tolerance else 0)
-        self._sketch = found and found.sketch
+        self._problem = replace(problem, rtol=0 if rtol is not None and rtol < SINGLE_TOLERANCE else None)
+        self._sketch = None if found is None else found.sketch
         if found is not None:
             # A point that is summed exactly as a target must be so as a source, or the matrix is not symmetric.
             far = (found.survey.far_sources + found.survey.far_targets).distinct()

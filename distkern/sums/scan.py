@@ -81,6 +81,7 @@ class Scan:
     outermost: int  # rows kept for their radius
     salts: tuple[int, ...] = ()  # for the probes and for the landmarks; none if these rows are not targets
     levels: int = 0
+    by_weight: bool = False  # whether a target's own weight is a score
     wanted: Array = field(default_factory=lambda: np.arange(0))  # rows to bring back
 
     def _scores(self, points: Array) -> tuple[Array, Array, Array]:
@@ -110,7 +111,7 @@ class Scan:
         """Each score, and its leaders."""
         size = (_LEVEL_PROBES + 1, _LEVEL_LANDMARKS)[stream]
         seen_until = depths(rows.indices, self.salts[stream], self.levels)
-        scores = rows.radii, rows.isolation, rows.oddness
+        scores = rows.radii, rows.isolation, rows.oddness, *([heaviness(rows.weights)] if self.by_weight else [])
         return [(score, leaders(score, seen_until, self.levels, size)) for score in scores]
 
     def _sifted(self, rows: Rows, drawn: Rows, box: Array, weight_range: Array, squared_weight: float) -> Scanned:
@@ -119,7 +120,7 @@ class Scan:
             kept.append(highest(heaviness(rows.weights), LEADING))
         kept += [places.ravel() for stream in range(len(self.salts)) for _, places in self.ranked(rows, stream)]
         for scores in (rows.isolation, rows.oddness) if self.salts else ():
-            kept.append(leaders(scores, np.zeros(len(rows), np.uint8), 1, LEADING).ravel())
+            kept.append(leaders(scores, np.zeros(len(rows), np.int8), 1, LEADING).ravel())
         at = distinct(np.concatenate(kept))
         if len(self.centre) <= _BOXED_DIMENSIONS and len(at) < len(rows):
             rest = to_host(rows.points).copy()

@@ -177,7 +177,7 @@ def _evaluation(problem: Problem, sketch: Sketch, parts: list[Batch]) -> Work:
     near = sketch.near
     return Work(
         f"{works[0].name} evaluate",
-        sum(work.seconds for work in works),
+        sum(work.seconds for work in works) + (0 if near is None else near.seconds),
         max(work.row_bytes for work in works) + problem.targets.row_bytes + 32 * problem.width + 16,
         # A plan counts several copies of a fixed size, and there is one block of near sources.
         max(work.fixed_bytes for work in works) + (0 if near is None else near.budget // 6),
@@ -188,9 +188,9 @@ def estimate(problem: Problem, survey: Survey, sketch: Sketch, exact: Array | No
     """Sketches the sources, and measures the result on the probes, whose `exact_values` may be known already."""
     points, probes, parts = _exact_points(survey), survey.probes, batches(sketch, problem.columns)
     pairwise = Pairwise.of(problem, single=False) if exact is None else probing(problem, survey)
-    near = sketch.near and sketch.near.pairwise(problem.gradient)
+    near = None if sketch.near is None else sketch.near.pairwise(problem.gradient)
     tables, near_values = [], np.zeros((len(points), problem.width))
-    asked = [pairwise if exact is None else None, near] if len(points) else [None, None]
+    asked: list[Pairwise | None] = [pairwise if exact is None else None, near] if len(points) else [None, None]
     for batch in parts:
         step = partial(_sketch_block, batch, survey.far_sources.indices, asked, points)
         work = _sketching(problem, batch, len(points) * sum(part is not None for part in asked))

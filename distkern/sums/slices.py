@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 import scipy
 
-from distkern.arrays import Array, to_host
+from distkern.arrays import Array, module_of, to_host
+from distkern.compiling import jit
 from distkern.devices import SliceGrids, current_device
 from distkern.devices.base import SPLINE_BASES
 from distkern.engine import Work
@@ -32,7 +33,30 @@ def slicing_work(directions: int, dimension: int, columns: int, cells: int, nuff
 
 def slope_seconds(directions: int, dimension: int) -> float:
     """The cost of the gradient at one target."""
-    return 1e-9 * directions * (0.03 * dimension + 5)
+    return 1e-9 * directions * (0.04 * dimension + 1.5)
+
+
+def _look_up(positions: Array, pieces: Array) -> Array:
+    """At positions (P, n), the periodic piecewise polynomials with coefficients (P, cells, degree + 1)."""
+    xp, (count, cells, terms) = module_of(positions), pieces.shape
+    cell = xp.floor(positions)
+    at = ((cell.astype(np.intp) & (cells - 1)) + cells * xp.arange(count)[:, None]) * terms
+    values: Array = pieces.take(at + terms - 1)
+    for power in range(terms - 2, -1, -1):
+        values = values * (positions - cell) + pieces.take(at + power)
+    return values
+
+
+@jit
+def _look_up_in_place(positions: Array, pieces: Array) -> Array:
+    """As `_look_up`, for constant or quadratic pieces, and several times faster on a CPU."""
+    for row in range(len(positions)):
+        line, table, mask = positions[row], pieces[row], np.uint64(pieces.shape[1] - 1)
+        for i in range(len(line)):
+            cell = np.floor(line[i])
+            at, within = np.uint64(np.int64(cell)) & mask, line[i] - cell
+            line[i] = table[at, 0] + (within * (table[at, 1] + within * table[at, 2]) if pieces.shape[2] > 1 else 0)
+    return positions
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,25 +141,16 @@ class SplineSlices(Slices):
         derivatives = xp.asarray(SPLINE_BASES[order][:, 1:] * np.arange(1, order))
         placed = ((xp.asarray(points) - xp.asarray(grids.centre)) * xp.asarray(grids.factors)).astype(dtype)
         total = xp.zeros(points.shape)
-        batch = _SLOPE_BATCH if xp is np else 64 * _SLOPE_BATCH
+        batch, look_up = (_SLOPE_BATCH, _look_up_in_place) if xp is np else (64 * _SLOPE_BATCH, _look_up)
         group = max(1, min(batch // cells, max(32, points.shape[1])))
         for first in range(0, len(grids.directions), group):
             directions = xp.asarray(grids.directions[first : first + group])
             splines = xp.asarray(table[0, first : first + group])
             nodes = xp.stack([xp.roll(splines, -node, axis=1).ravel() for node in range(order)])
-            pieces = (derivatives.T @ nodes).astype(dtype)
-            offsets = cells * xp.arange(len(directions))
+            pieces = (nodes.T @ derivatives).astype(dtype).reshape(len(directions), cells, order - 1)
             for start in range(0, len(points), batch // group):
                 rows = slice(start, start + batch // group)
-                positions = placed[rows] @ directions.T
-                cell = xp.floor(positions)
-                positions -= cell
-                at = (cell.astype(np.intp) & (cells - 1)) + offsets
-                slopes = pieces[-1].take(at)
-                for piece in pieces[-2::-1]:
-                    slopes *= positions
-                    slopes += piece.take(at)
-                total[rows] += slopes @ directions
+                total[rows] += look_up(directions @ placed[rows].T, pieces).T @ directions
         gradients: Array = total * xp.asarray(grids.factors)
         return gradients
 

@@ -13,7 +13,7 @@ from distkern.compiling import jit
 @jit
 def depths(indices: Array, salt: int, levels: int) -> Array:
     """The last level that sees each row."""
-    found = np.zeros(len(indices), np.uint8)
+    found = np.zeros(len(indices), np.int8)
     for row in range(len(indices)):
         # The SplitMix64 finaliser.
         bits = (np.uint64(indices[row]) + np.uint64(salt)) * np.uint64(0x9E3779B97F4A7C15)
@@ -21,7 +21,7 @@ def depths(indices: Array, salt: int, levels: int) -> Array:
         bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         # The exponent of the bits as a float counts their leading zeros.
         exponent = np.float64(np.int64(bits >> np.uint64(11))).view(np.int64) >> 52
-        found[row] = min((1075 - exponent) >> 1, levels - 1)
+        found[row] = min(int(1075 - exponent) >> 1, levels - 1)
     return found
 
 
@@ -31,7 +31,7 @@ def leaders(scores: Array, seen_until: Array, levels: int, size: int) -> Array:
     places = np.full((levels, size), -1)
     best = np.full((levels, size), -np.inf)
     for row in range(len(scores)):
-        score, level = scores[row], min(np.int64(seen_until[row]), levels - 1)
+        score, level = scores[row], min(int(seen_until[row]), levels - 1)
         # A level sees all that the next one does, so its bar is at least as high.
         while level >= 0 and score > best[level, size - 1]:
             at = size - 1

@@ -5,7 +5,8 @@ few sources that outweigh the rest, are set aside and summed exactly.
 
 Errors gather at rare targets, which a uniform sample misses. So probes are also drawn by rank of three scores: distance
 from the centre, distance from the nearest of a few sources, and distance from the centre once every column has the same
-spread. Each probe stands for one over its chance of being drawn.
+spread. A target that is also a source meets its own weight, so very uneven weights are a fourth score. Each probe stands
+for one over its chance of being drawn.
 """
 
 import math
@@ -37,7 +38,7 @@ _FAR_COUNTS, _FAR_GAIN, _FAR_SHARE = (256, 1024, 4096), 3, 1 / 100
 # A point is far if it lies this many times further from the centre than the furthest of the rest.
 _FAR_RATIO = 1.5
 # A source is heavy if it has 1 / LEADING of the squared weights, and this many times the mean share.
-_HEAVY_RATIO = 64
+_HEAVY_RATIO = 32
 # Probes from all over, and about how many there are with those drawn by rank.
 _SPREAD_PROBES, PROBES = 128, 320
 # So many of each score's highest are all probed. The first few keep their exact values, and the rest are evidence
@@ -143,13 +144,18 @@ def survey(problem: Problem, sample_size: int = 0, pool_size: int = 0) -> Survey
     salts = tuple(map(int, problem.rng("strata").integers(2**62, size=2 if pool_size else 1)))
     of_sources = replace(scan, wanted=distinct(np.r_[sampled, pooled[0]]))
     wanted = distinct(np.r_[spread, of_sources.wanted if problem.symmetric else pooled[1]])
-    scan = replace(scan, salts=salts, levels=levels, wanted=wanted)
+    scan = replace(
+        scan, salts=salts, levels=levels, wanted=wanted, by_weight=problem.symmetric and problem.weights is not None
+    )
     inputs = [problem.sources, problem.weights]
     targets = fold(scan.step, inputs if problem.symmetric else [problem.targets, None], work, scan.merge)
     sources = targets if problem.symmetric else fold(of_sources.step, inputs, work, of_sources.merge)
 
     radius = _bulk_radius(problem, sources.notable, targets.notable)
-    heavy = heaviness(sources.notable.weights) > sources.squared_weight * max(1 / LEADING, _HEAVY_RATIO / source_count)
+    squares = heaviness(sources.notable.weights)
+    uneven = squares > sources.squared_weight * _HEAVY_RATIO / source_count
+    heavy = uneven & (squares > sources.squared_weight / LEADING)
+    scan = replace(scan, by_weight=scan.by_weight and bool(uneven.any()))
     far_sources = sources.notable[(sources.notable.radii > radius) | heavy]
     probes, chance, outlying = _probes(scan, targets, spread, count, radius)
     aside = (probes.radii > radius) | (outlying & (sample_size > 0) & (count > 4 * PROBES))

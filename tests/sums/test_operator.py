@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from scipy.sparse import eye
@@ -61,3 +63,8 @@ def test_a_bad_vector_is_refused():
         operator @ [0, np.nan, 0]
     with pytest.raises(ValueError, match="dimension mismatch"):
         operator @ [0, 1]
+
+
+def test_an_operator_can_be_pickled(points):
+    operator = dk.KernelOperator(points, kernel=dk.Riesz(), method=dk.Landmarks(50))
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(operator)) @ points, operator @ points, atol=1e-6)

@@ -118,7 +118,7 @@ class ModeLadder(Ladder):
     def cost(self, size: int) -> Cost:
         return self._cost(self.widest / size, 0.0)
 
-    def modes(self, step: float, radius: float = 0.0, degree: int = 0) -> Modes:
+    def modes(self, step: float, radius: float = 0.0, degree: int = 0, seconds: float = 0.0) -> Modes:
         kernel, (grid, transform) = self.problem.kernel, self.layout(step, radius)
         centre = self.survey.box.mean(axis=0)
         with np.errstate(all="ignore"):
@@ -130,7 +130,7 @@ class ModeLadder(Ladder):
             2 * np.pi * self.problem.inverse_lengths / (step * np.array(grid.cells)),
             grid.coefficients(kernel, inner, self.tolerance),
             float(at_zero),
-            inner and near.NearField(inner, centre, near.block_budget()),
+            None if inner is None else near.NearField(inner, centre, near.block_budget(), seconds),
         )
 
     def build(self, size: int) -> Modes:
@@ -162,13 +162,11 @@ class NearLadder(ModeLadder):
     @cached_property
     def _distances(self) -> Array:
         """Sorted, between some targets and some sources."""
-        sources, probes = (
-            self.survey.sample.points,
-            self.survey.probes.points[self.survey.multiplicities.argsort()[::-1]],
-        )
-        if not len(sources) or not len(probes):
+        typical = self.survey.probes.points[np.argsort(-self.survey.multiplicities)]
+        sources = self.survey.sample.points if len(self.survey.sample) else typical[64:128]
+        if not len(sources) or not len(typical):
             return np.zeros(64)
-        sides = probes[:64], sources[:: -(-len(sources) // 512)]
+        sides = typical[:64], sources[:: -(-len(sources) // 512)]
         return np.sort(
             scipy.spatial.distance.cdist(
                 *((side - self.survey.centre) * self.problem.inverse_lengths for side in sides)
@@ -222,9 +220,11 @@ class NearLadder(ModeLadder):
     def cost(self, size: int) -> Cost:
         return self._balanced(size)[1]
 
+    def corrected(self, step: float, cells: int) -> Modes:
+        return self.modes(step, self.radius(step, cells), _DEGREES[cells], self._cost_with(step, cells).target)
+
     def build(self, size: int) -> Modes:
-        step = self._balanced(size)[0]
-        return self.modes(step, self.radius(step, size), _DEGREES[size])
+        return self.corrected(self._balanced(size)[0], size)
 
 
 @dataclass(frozen=True)
@@ -274,5 +274,5 @@ class Fourier(Approximate):
                 "Raise that, or use fewer modes."
             )
         if self.near_field or (self.near_field is None and problem.kernel.roughness < math.inf):
-            return ladder.modes(step, ladder.radius(step, _SIZED_RADIUS), _DEGREES[_SIZED_RADIUS])
+            return ladder.corrected(step, _SIZED_RADIUS)
         return ladder.modes(step)

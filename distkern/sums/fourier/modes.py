@@ -64,9 +64,8 @@ class Grid:
 def _sample_at_cusp(kernel: Kernel, step: float, dimension: int) -> float:
     """The value at 0 with which the samples around a cusp or a pole add up to the integral there."""
     near = NearKernel.within(kernel, _CUSP_CELLS * step, _CUSP_DEGREE)
-    if kernel.roughness <= -dimension or (
-        kernel.decays and kernel.profile(np.array(near.limit)) == 0 < kernel.profile(np.array(step**2))
-    ):
+    # There is no integral over a strong pole, and no smooth stand-in for a kernel that ends within the radius.
+    if kernel.roughness <= -dimension or kernel.profile(np.array(near.limit)) == 0 < kernel.profile(np.array(step**2)):
         return value_at_zero(kernel)
     nodes, weights = scipy.special.roots_legendre(96)
     u = (nodes + 1) / 2

@@ -16,7 +16,6 @@ from distkern.devices import SINGLE_TOLERANCE
 from distkern.kernels.slicing import NotSliceableError
 from distkern.sums.approximate import Approximate, check_count, unbounded_terms
 from distkern.sums.exact import Pairwise
-from distkern.sums.landmarks.interpolation import Interpolation
 from distkern.sums.landmarks.projections import Polynomials, Projection, SlicedResidual
 from distkern.sums.lines import NUFFT_TOLERANCE
 from distkern.sums.problem import Problem, UnreachableError
@@ -30,8 +29,6 @@ _MATRIX_SHARE = 0.3
 _FEWEST, _MOST = 32, 4096
 # Under a sliced residual: the number that a caller gets by default, and the most that `rtol` chooses.
 _USUAL, _MOST_UNDER_SLICES = 256, 1024
-# Pivots are dropped below these, in float32 and in float64, where they would only amplify rounding.
-_SINGLE_PIVOT, _DOUBLE_PIVOT = 1e-8, 1e-14
 # A grid's tolerance under a sliced residual, for a size that the caller gave.
 _GRID_RTOL = 1e-4
 # Splines carry a sliced residual, and cannot aim below this precision.
@@ -58,13 +55,7 @@ def _polynomials(problem: Problem, points: Array, centre: Array) -> Polynomials:
 
 def make_projection(problem: Problem, found: Survey, count: int, single: bool) -> Projection:
     points, tolerance = found.pool[:count], Pairwise.of(problem, single).tolerance
-    polynomials = _polynomials(problem, points, found.centre)
-    terms = len(polynomials.offsets)
-    basis = np.broadcast_to(polynomials.values(points, np.eye(terms)), (len(points), terms))
-    threshold = _SINGLE_PIVOT if tolerance >= SINGLE_TOLERANCE else _DOUBLE_PIVOT
-    solver = Interpolation.at(problem.kernel, points, basis, threshold)
-    finishing = 8 * (len(points) ** 2 + len(solver.kept) ** 2 * (len(solver.kept) < len(points)))
-    return Projection(problem.kernel, points[solver.kept], polynomials, tolerance, finishing).with_solver(solver)
+    return Projection(problem.kernel, points, _polynomials(problem, points, found.centre), tolerance).pruned()
 
 
 class LandmarkLadder(Ladder):

@@ -1,6 +1,7 @@
 """The two sketches on landmarks: the projection alone, and with slices of what it leaves."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from distkern.sums.exact import pair_seconds
 from distkern.sums.landmarks.interpolation import Interpolation
 from distkern.sums.sketch import Sketch
 from distkern.sums.slices import Slices
+
+# Pivots are dropped below these, in float32 and in float64, where they would only amplify rounding.
+_SINGLE_PIVOT, _DOUBLE_PIVOT = 1e-8, 1e-14
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,14 +54,25 @@ class Projection(Sketch):
     points: Array
     polynomials: Polynomials
     tolerance: float
-    finishing: int  # bytes
+    finishing: int = 0  # bytes
 
     method = "landmarks"
 
-    def with_solver(self, solver: Interpolation) -> "Projection":
-        """The solver is as large as the landmarks squared, so it is no field, and stays in the caller's process."""
-        vars(self)["solver"] = solver
-        return self
+    @cached_property
+    def solver(self) -> Interpolation:
+        """It is as large as the landmarks squared, so it does not travel with the sketch."""
+        terms = len(self.polynomials.offsets)
+        basis = np.broadcast_to(self.polynomials.values(self.points, np.eye(terms)), (len(self.points), terms))
+        threshold = _SINGLE_PIVOT if self.tolerance >= SINGLE_TOLERANCE else _DOUBLE_PIVOT
+        return Interpolation.at(self.kernel, self.points, basis, threshold)
+
+    def pruned(self) -> "Projection":
+        """Without the landmarks that the others determine."""
+        kept, candidates = self.solver.kept, len(self.points)
+        finishing = 8 * (candidates**2 + len(kept) ** 2 * (len(kept) < candidates))
+        pruned = replace(self, points=self.points[kept], finishing=finishing)
+        vars(pruned)["solver"] = replace(self.solver, kept=np.arange(len(kept)))
+        return pruned
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "solver"}
@@ -92,8 +107,9 @@ class Projection(Sketch):
         return np.concatenate([sums, self.polynomials.moments(points, weights)]).T
 
     def finish(self, total: Array) -> Array:
-        solver: Interpolation = vars(self)["solver"]
-        return np.concatenate(solver.solve(*np.split(total.T, [len(self.points)]))).T
+        count, kept, table = len(self.points), self.solver.kept, np.zeros(total.shape[::-1])
+        table[kept], table[count:] = self.solver.solve(total.T[kept], total.T[count:])
+        return table.T
 
     def evaluate(self, table: Array, points: Array) -> Array:
         weights, coefficients = np.split(table.T, [len(self.points)])

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from dask.utils import format_time
 
 from distkern.arrays import Array
+from distkern.config import memory_budget
 from distkern.engine.layout import READ_BYTES_PER_SECOND, stored_bytes
 from distkern.engine.threads import single_threaded_blas
 from distkern.kernels.slicing import NotSliceableError
@@ -19,7 +20,7 @@ from distkern.sums.problem import Problem
 from distkern.sums.results import sizes_of
 from distkern.sums.sizing.ladder import Cost, Ladder
 from distkern.sums.sizing.pilot import Pilot
-from distkern.sums.sketch import Sketch
+from distkern.sums.sketch import Sketch, most_sketch_bytes
 from distkern.sums.sketching import Estimate, estimate
 from distkern.sums.survey import Survey
 
@@ -33,9 +34,9 @@ _OPTIMISM, _LEAST_RATE = 1.25, 0.5
 _NO_SIGNAL = 0.6
 # One trial is at most this many times the size of the one before.
 _LONGEST_STEP = 4
-# Trials that may come to nothing cost at most this share of the exact sum, all together. A ladder whose error is
-# within this factor of the aim is near, and since it is all but sure to get there, may have the larger share.
-_TRIAL_SHARE, _NEAR, _NEAR_SHARE = 0.1, 3.0, 0.35
+# The survey and the trials, which may come to nothing, cost at most this share of the exact sum. A ladder whose
+# error is within this factor of the aim is all but sure to get there, and may have the larger share.
+_TRIAL_SHARE, _NEAR, _NEAR_SHARE = 0.14, 3.0, 0.35
 # A ladder that may yet accelerate is climbed against the evidence if a trial costs this share of the best hope.
 _GAMBLE_SHARE = 0.05
 # A method that was asked for by name is given up if it needs this many times the exact sum's time, and so many seconds.
@@ -44,6 +45,8 @@ _PATIENCE, _PATIENT_SECONDS = 10, 5.0
 _CLEAR_GAIN = 0.8
 # The interpreter's time for one trial.
 _TRIAL_SECONDS = 1e-3
+# Copies of a sketch that exist at once, with the grids of its transforms.
+_COPIES = 10
 
 
 @dataclass(eq=False)
@@ -87,10 +90,7 @@ class _Climb:
 
 
 class Search:
-    """With a `rival`, the seconds of the exact sum, it gives up as soon as that looks faster.
-
-    `problem` gives the costs. A plan has no `exact` values over all sources, and so takes the pilot's word.
-    """
+    """`exact` holds the sums at the probes. A plan has none, and takes the pilot's word."""
 
     def __init__(
         self, problem: Problem, survey: Survey, pilot: Pilot, ladders: list[Ladder], rtol: float, exact: Array | None
@@ -100,6 +100,7 @@ class Search:
         self._reading = stored_bytes(problem.inputs) / READ_BYTES_PER_SECOND
         self._speed = speed(problem)
         self.spent = 0.0
+        self.memory = 0  # for the largest sketch tried, and for a next one of twice that size
         self.least_error = math.inf
 
     def _cost(self, ladder: Ladder, size: int) -> Cost:
@@ -143,13 +144,13 @@ class Search:
             gambles = [gamble for gamble in gambles if gamble[0] is not climb] or [(climb, climb.step(size))]
         return min(gambles, key=lambda gamble: self.seconds(gamble[0].ladder, gamble[1]), default=None)
 
-    def _affordable(self, climb: _Climb, size: int, exact_seconds: float) -> bool:
+    def _affordable(self, climb: _Climb, size: int, exact_seconds: float, looking: float) -> bool:
         aim = _PILOT_AIM * self._rtol
         hope = climb.hope(aim)
         likely = hope and (climb.ladder.sure or climb.near(aim))
         ample = hope and likely and self.seconds(climb.ladder, hope) < (1 - _NEAR_SHARE) * exact_seconds
         share = _NEAR_SHARE if ample else _TRIAL_SHARE
-        return self.spent + self._trial_seconds(climb.ladder, size) <= share * exact_seconds
+        return looking + self.spent + self._trial_seconds(climb.ladder, size) <= share * exact_seconds
 
     def _try(self, climb: _Climb, size: int) -> tuple[Sketch, Estimate | None] | None:
         ladder, predicted, seconds = climb.ladder, None, self._pilot_seconds(climb.ladder, size)
@@ -159,6 +160,8 @@ class Search:
             if piloted:
                 predicted = self._pilot.error(sketch)
                 self.spent += seconds
+        state = min(sketch.column_bytes * max(2, self._problem.columns), most_sketch_bytes())
+        self.memory = max(self.memory, min(2 * (sketch.finishing_bytes + _COPIES * state), memory_budget() * 3 // 4))
         name = sizes_of(sketch.details)
         time = format_time(self.seconds(ladder, size))
         if predicted is not None:
@@ -183,12 +186,15 @@ class Search:
         climb.verdict = f"{name} has an error of {found.error:.2g} on the probes and takes about {time}"
         return None
 
-    def run(self, exact_seconds: float, patient: bool) -> tuple[Sketch, Estimate | None] | None:
-        """The first sketch to pass. Unless `patient`, none that would be slower than the exact sum is tried."""
+    def run(self, exact_seconds: float, looking: float, patient: bool) -> tuple[Sketch, Estimate | None] | None:
+        """The first sketch to pass. Unless `patient`, it gives up when the exact sum looks faster.
+
+        `looking` is the time that went before.
+        """
         limit = max(_PATIENCE * exact_seconds, _PATIENT_SECONDS) if patient else _CLEAR_GAIN * exact_seconds
         while choice := self._next(limit):
             climb, size = choice
-            if not patient and not self._affordable(climb, size, exact_seconds):
+            if not patient and not self._affordable(climb, size, exact_seconds, looking):
                 climb.closed, climb.verdict = True, f"{climb.verdict}; a larger trial would cost too much"
                 continue
             try:
