@@ -151,7 +151,7 @@ if __name__ == "__main__":
         "bspline": lambda: on_bspline([20_000] if quick else [20_000, 400_000], quick),
         "friedman": lambda: friedman([10_000] if quick else [200, 10_000, 200_000], quick),
         "tables": tables,
-        "scale": lambda: at_scale([400_000] if quick else [5_000_000, 10_000_000, 20_000_000]),
+        "scale": lambda: at_scale([400_000] if quick else [5_000_000, 20_000_000]),
     }
     SparseFourierRegressor().fit(*make_friedman1(100))
     for name in given.only.split(",") if given.only else parts:

@@ -84,7 +84,9 @@ class Attribute(Saveable, kind="fourier.attribute"):
             table = np.empty((self.size, len(part)))
             replace(self, means=np.zeros(self.size)).fill(part, table)
             sums += table.sum(axis=1)
-        present = max(1, np.count_nonzero(np.isin(values, self.knots) if self.family == "levels" else values == values))
+        present = max(
+            1, int(np.count_nonzero(np.isin(values, self.knots) if self.family == "levels" else values == values))
+        )
         means = sums / present
         if self.family != "levels":
             means[np.abs(means) < _OFF_CENTRE / math.sqrt(present)] = 0
@@ -187,13 +189,13 @@ class Basis(Saveable, kind="fourier.basis"):
         order = max(1, int(np.count_nonzero(terms, axis=1).max(initial=0)))
         return np.ascontiguousarray(np.sort(self.rows(terms), axis=1)[:, : -order - 1 : -1])
 
-    def tiles(self, points: Array, terms: Array | None = None) -> Iterator[tuple[slice, Array]]:
-        """The table for each run of points, in one reused array; with `terms`, only the rows that those need."""
-        counts: list[int | None] = [None] * len(self.attributes)
-        if terms is not None:
-            own = np.array([attribute.count for attribute in self.attributes])
-            counts = np.where(terms <= own, terms, 0).max(axis=0, initial=0).tolist()
-        used = range(len(counts)) if terms is None else np.flatnonzero(terms.any(axis=0)).tolist()
+    def tiles(self, points: Array, needed: Array) -> Iterator[tuple[slice, Array]]:
+        """The table for each run of points, in one reused array. Only the `needed` rows are sure to be filled."""
+        rows = np.unique(needed[needed > 0])
+        owners, own = self.row_attributes[rows - 1], np.array([attribute.count for attribute in self.attributes])
+        numbers, counts = rows + 1 - self.starts[owners], np.zeros(len(own), int)
+        np.maximum.at(counts, owners, np.where(numbers <= own[owners], numbers, 0))
+        used = np.unique(owners).tolist()
         step = int(np.clip(_TILE_ENTRIES // self.starts[-1], _FEWEST_ROWS, _MOST_ROWS))
         table = np.empty((0, 0))
         for start in range(0, len(points), step):
@@ -210,7 +212,7 @@ class Basis(Saveable, kind="fourier.basis"):
     def values(self, terms: Array, coefficients: Array, points: Array) -> Array:
         """Σ coefficients · terms, (points, outputs)."""
         values, factors = np.empty((len(points), coefficients.shape[1])), self.factors(terms)
-        for tile, table in self.tiles(points, terms):
+        for tile, table in self.tiles(points, factors):
             values[tile] = series(table, factors, coefficients).T
         return values
 

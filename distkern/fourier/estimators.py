@@ -163,7 +163,7 @@ class _SparseFourier(BaseEstimator):  # type: ignore[misc]
     def _adopt(self, schema: Schema, model: Series, flat: bool, classes: Array | None) -> Self:
         self.schema_, self.series_, self._flat = schema, model, flat
         self.n_features_in_ = len(schema.levels)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if schema.names:
             self.feature_names_in_ = np.array(schema.names, object)
         if classes is not None:
@@ -268,7 +268,11 @@ class SparseFourierClassifier(ClassifierMixin, _SparseFourier):  # type: ignore[
         if y is None or is_lazy(y):
             return self._fit(X, y)
         labels = column_or_1d(y, warn=True)
-        blanks = np.asarray(y.isna()).ravel() if hasattr(y, "isna") else (labels != labels) | np.equal(labels, None)
+        blanks = (
+            np.asarray(y.isna()).ravel()
+            if hasattr(y, "isna")
+            else (labels != labels) | np.equal(labels, np.array(None))
+        )
         if blanks.any():
             raise ValueError(f"y has a blank or NaN at row {blanks.argmax()}. Drop or fill such rows.")
         check_classification_targets(labels)

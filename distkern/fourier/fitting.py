@@ -51,7 +51,7 @@ class Settings:
     sweeps: int
 
 
-def _survey(classify: bool, block: Block) -> tuple[Array, Array, Array]:
+def _survey(classify: bool, block: Block) -> tuple[Any, ...]:
     """For the columns of X and then y: the least and greatest values, and whether there are blanks. And the labels."""
     X, y = (to_host(array) for array in block.arrays)
     ranges = [np.concatenate([pick.reduce(X), pick.reduce(y)]) for pick in (np.fmin, np.fmax)]
@@ -59,7 +59,7 @@ def _survey(classify: bool, block: Block) -> tuple[Array, Array, Array]:
     return np.array(ranges, np.float64), np.isnan(X).any(axis=0), labels
 
 
-def _merge_surveys(left: tuple[Array, ...], right: tuple[Array, ...]) -> tuple[Array, Array, Array]:
+def _merge_surveys(left: tuple[Array, ...], right: tuple[Array, ...]) -> tuple[Array, ...]:
     ranges = np.array([np.fmin(left[0][0], right[0][0]), np.fmax(left[0][1], right[0][1])])
     return ranges, left[1] | right[1], np.union1d(left[2], right[2])[: MOST_CLASSES + 1]
 

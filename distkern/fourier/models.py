@@ -50,5 +50,5 @@ class SavedEstimator(Saveable, kind="fourier.estimator"):
         saved, periods = cls(**fields), fields["parameters"]["periods"]
         estimator = SparseFourierRegressor if saved.classes is None else SparseFourierClassifier
         classes = saved.classes and np.array(saved.classes[1], saved.classes[0])
-        parameters = saved.parameters | {"periods": None if periods is None else dict(periods)}
+        parameters: dict[str, Any] = saved.parameters | {"periods": None if periods is None else dict(periods)}
         return estimator(**parameters)._adopt(Schema(**saved.schema), saved.series, saved.flat, classes)

@@ -13,11 +13,12 @@ from distkern.arrays import Array, to_host
 from distkern.config import memory_budget
 from distkern.data import Points, as_points
 from distkern.engine import Block, Work, fold, sample_indices, take
-from distkern.engine.layout import TREE_ARITY
 from distkern.fourier.bases import Basis, products, series
 
 # One row in each run of so many is held out.
 HELD_OUT = 5
+# Partial sums that a task may hold at once: those that it merges, its result and a temporary.
+_STRIPS_HELD = 7
 # Seconds for a multiplication and addition in a matrix product, and for one value of a function or a term.
 _PRODUCT_SECONDS, VALUE_SECONDS = 2.5e-11, 5e-10
 
@@ -105,10 +106,12 @@ class Equations:
         terms, old, squares = np.concatenate([self.terms, more]), len(self), self.squares
         grams, moments = np.empty((2, len(terms), len(terms))), np.empty((2, len(terms), rows.outputs))
         grams[:, :old, :old], moments[:, :old] = self.grams, self.moments
-        width = max(16, memory_budget() // (16 * (TREE_ARITY + 3) * len(terms)))
+        width = max(16, memory_budget() // (16 * _STRIPS_HELD * len(terms)))
         for start in range(old, len(terms), width):
             stop = min(start + width, len(terms))
-            seconds = _PRODUCT_SECONDS * (stop - start) * (start + stop) / 2 + VALUE_SECONDS * (stop + basis.starts[-1])
+            seconds = _PRODUCT_SECONDS * (stop - start) * (start + stop) / 2 + VALUE_SECONDS * (
+                stop + 40 * terms.shape[1]
+            )
             step = partial(_strip, basis, terms[:stop], start)
             strip, moments[:, start:stop], squares = rows.fold(
                 step, "normal equations", seconds, 16 * (stop - start) * stop
@@ -129,7 +132,7 @@ def _strip(basis: Basis, terms: Array, start: int, rows: Rows, block: Block) -> 
     grams, moments, squares = np.zeros((2, new, len(terms))), np.zeros((2, new, rows.outputs)), np.zeros(2)
     for part, (points, targets) in enumerate(rows.split(block)):
         squares[part] = np.vdot(targets, targets)
-        for tile, table in basis.tiles(points, terms):
+        for tile, table in basis.tiles(points, factors):
             values = products(table, factors)
             fresh = values[start:]
             grams[part, :, :start] += fresh @ values[:start].T
@@ -138,27 +141,28 @@ def _strip(basis: Basis, terms: Array, start: int, rows: Rows, block: Block) -> 
     return grams, moments, squares
 
 
-def screen(rows: Rows, basis: Basis, terms: Array, coefficients: Array, parents: Array) -> tuple[Array, ...]:
-    """For each parent times each function: ‖its products with the training residuals‖², and its own square."""
-    entries = len(parents) * int(basis.starts[-1]) * (rows.outputs + 1)
-    values = len(terms) * rows.outputs + 4 * len(parents) + 2 * int(basis.starts[-1])
-    seconds = _PRODUCT_SECONDS * entries / 2 + VALUE_SECONDS * values
-    inner, squares = rows.fold(partial(_screen, basis, terms, coefficients, parents), "screen", seconds, 8 * entries)
+def screen(
+    rows: Rows, basis: Basis, terms: Array, coefficients: Array, parents: Array, functions: Array
+) -> tuple[Array, ...]:
+    """For each parent times each of these rows of the table: ‖its products with the training residuals‖², and ‖it‖²."""
+    entries = len(parents) * len(functions) * (rows.outputs + 1)
+    values = len(terms) * rows.outputs + 4 * len(parents) + 2 * len(functions)
+    step = partial(_screen, basis, basis.factors(terms), coefficients, basis.factors(parents), functions)
+    inner, squares = rows.fold(step, "screen", _PRODUCT_SECONDS * entries / 2 + VALUE_SECONDS * values, 8 * entries)
     return (inner**2).sum(axis=0), squares
 
 
 def _screen(
-    basis: Basis, terms: Array, coefficients: Array, parents: Array, rows: Rows, block: Block
+    basis: Basis, factors: Array, coefficients: Array, parents: Array, functions: Array, rows: Rows, block: Block
 ) -> tuple[Array, ...]:
     points, targets = rows.split(block)[0]
-    factors, parent_factors = basis.factors(terms), basis.factors(parents)
-    squares = np.zeros((len(parents), basis.starts[-1] - 1))
+    squares = np.zeros((len(parents), len(functions)))
     inner = np.zeros((rows.outputs, *squares.shape))
-    for tile, table in basis.tiles(points):
+    for tile, table in basis.tiles(points, np.concatenate([factors, parents, functions], axis=None)):
         # These sums only rank candidates, so single precision will do.
         residuals = (targets[:, tile] - series(table, factors, coefficients)).astype(np.float32)
-        values, functions = products(table, parent_factors).astype(np.float32), table[1:].astype(np.float32)
+        left, right = products(table, parents).astype(np.float32), table[functions].astype(np.float32)
         for output, residual in enumerate(residuals):
-            inner[output] += (values * residual) @ functions.T
-        squares += np.square(values, out=values) @ np.square(functions, out=functions).T
+            inner[output] += (left * residual) @ right.T
+        squares += np.square(left, out=left) @ np.square(right, out=right).T
     return inner, squares

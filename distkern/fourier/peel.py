@@ -83,7 +83,7 @@ def peel(
             _, first, inverse = np.unique(row_keys(rows), return_index=True, return_inverse=True)
             # Terms cancel exactly with probability zero, so two anchors that agree on a polynomial settle it.
             settled = 0 < len(seen) == len(first) and pursuit.unexplained <= ROUNDING * pursuit.total
-            sizes = np.bincount(inverse, np.concatenate([sizes, np.abs(found.coefficients) ** 2]))
+            sizes = np.bincount(inverse, np.concatenate([sizes, np.abs(found.coefficients) ** 2])).astype(float)
             order = np.argsort(-sizes, kind="stable")
             seen, sizes = rows[first[order]], sizes[order]
             if settled:

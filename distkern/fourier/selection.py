@@ -26,6 +26,8 @@ PENALTIES = ("mixed", "product", "gradient")
 _FEWEST_TRIED, _MOST_TRIED = 48, 700
 # Parents in a sweep, and the most sums that their screening may take for each row.
 _PARENTS, _MOST_SUMS = 400, 2**19
+# While sweeps gain, they try degrees up to twice an attribute's highest, plus this. The first and the last try all.
+_DEGREE_STEP = 4
 # λ times the number of rows starts here, moves in steps of this factor, and stays within these bounds.
 _FIRST_PENALTY, _PENALTY_STEP, _PENALTY_RANGE = 0.25, 4.0, (1e-9, 1e4)
 # Sweeps end after so many in a row that cut the held-out loss by less than this share.
@@ -120,7 +122,7 @@ class Selector:
         reserve = min(len(ranked), max(int(_RESERVE * len(best)), len(best) + _FEWEST_TRIED // 2))
         return Fit(ranked.subset(np.arange(reserve)), self._solve(model, alpha), alpha)
 
-    def _parents(self, fit: Fit, axes: Array) -> Array:
+    def _parents(self, fit: Fit, axes: Array, thorough: bool) -> Array:
         """The constant, the terms with one factor less or as they are, by rank, and each attribute's first function."""
         terms, dim = fit.equations.terms, self.domain.dim
         most = int(np.clip(_MOST_SUMS // (self.basis.starts[-1] * (self.rows.outputs + 1)), 8, _PARENTS))
@@ -130,20 +132,31 @@ class Selector:
         # A parent of known terms is likelier to have more than a term is to become one.
         ranks = np.concatenate([which, 3 * np.arange(len(leading))])
         known = np.concatenate([shorter, leading])[np.argsort(ranks, kind="stable")]
-        # These find a pair of attributes of which neither has an effect alone.
+        # These find two attributes, and in a narrow table three, that have no effect but together.
         varied = np.flatnonzero(np.diff(self.basis.starts))[: most if len(axes) == dim else 0]
         firsts = (varied[:, None] == np.arange(dim)).astype(np.int32)
+        if thorough and math.comb(len(firsts), 2) <= most // 4:
+            firsts = np.concatenate([firsts, firsts[np.array(np.triu_indices(len(firsts), 1))].sum(axis=0)])
         count = min(max(most // 2, most - len(firsts)), 2 * len(fit.terms) + _FEWEST_TRIED)
         known = distinct(np.concatenate([terms[:1], known]))[:count]
         parents = distinct(np.concatenate([known, firsts]))
-        return parents[np.count_nonzero(parents, axis=1) < self.max_order][:most]
+        short: Array = parents[np.count_nonzero(parents, axis=1) < self.max_order]
+        return short[:most]
 
-    def candidates(self, fit: Fit, axes: Array) -> Array:
+    def candidates(self, fit: Fit, axes: Array, thorough: bool = False) -> Array:
         """The new terms, each a parent times a function of one of these attributes, that best match the residual."""
-        basis, equations, parents = self.basis, fit.equations, self._parents(fit, axes)
-        inner, squares = screen(self.rows, basis, equations.terms, self._solve(equations, fit.alpha), parents)
-        degrees, owners, added = basis.degrees(parents), basis.row_attributes, basis.row_degrees[1:]
-        allowed = (parents[:, owners] == 0) & np.isin(owners, axes) & (added <= self.domain.reach(degrees)[:, None])
+        basis, equations, parents = self.basis, fit.equations, self._parents(fit, axes, thorough)
+        highest = self.domain.max_frequency if thorough else _DEGREE_STEP + 2 * basis.degrees(fit.terms).max(axis=0)
+        within = basis.row_degrees[1:] <= np.broadcast_to(highest, self.domain.dim)[basis.row_attributes]
+        functions = 1 + np.flatnonzero(within & np.isin(basis.row_attributes, axes))
+        coefficients = self._solve(equations, fit.alpha)
+        inner, squares = screen(self.rows, basis, equations.terms, coefficients, parents, functions)
+        degrees, owners, added = (
+            basis.degrees(parents),
+            basis.row_attributes[functions - 1],
+            basis.row_degrees[functions],
+        )
+        allowed = (parents[:, owners] == 0) & (added <= self.domain.reach(degrees)[:, None])
         factors = -np.sort(-degrees, axis=1)[:, : np.count_nonzero(degrees, axis=1).max()]
         steps = np.arange(1, added.max(initial=1) + 1)
         pairs = np.concatenate(
@@ -157,18 +170,20 @@ class Selector:
         best = best[np.argsort(-gains[best], kind="stable")]
         parent, row = np.divmod(best[gains[best] >= 0], max(1, len(owners)))
         children = parents[parent]
-        children[np.arange(len(row)), owners[row]] = row + 2 - basis.starts[owners[row]]
+        children[np.arange(len(row)), owners[row]] = functions[row] + 1 - basis.starts[owners[row]]
         children = distinct(children)
         new: Array = children[positions(children, equations.terms) < 0][:tried]
         return new
 
-    def _step(self, fit: Fit, axes: Array) -> Fit:
-        return self.choose(fit.equations.extended(self.rows, self.basis, self.candidates(fit, axes)), fit.alpha)
+    def _step(self, fit: Fit, axes: Array, thorough: bool = False) -> Fit:
+        return self.choose(
+            fit.equations.extended(self.rows, self.basis, self.candidates(fit, axes, thorough)), fit.alpha
+        )
 
     def _repeat(self, fit: Fit, axes: Array, times: int, patience: int) -> Fit:
         best, idle = fit, 0
-        for _ in range(times):
-            fit = self._step(fit, axes)
+        for number in range(times):
+            fit = self._step(fit, axes, thorough=idle > 0 or number == 0)
             idle = 0 if fit.loss < (1 - _LITTLE_GAIN) * best.loss else idle + 1
             best = fit if fit.loss < best.loss else best
             if idle == patience:

@@ -29,7 +29,7 @@ def _cells(series: Any) -> Any:
     try:
         return pa.chunked_array(pa.array(series, from_pandas=True))
     except (pa.ArrowInvalid, pa.ArrowTypeError):  # Text and numbers in one column.
-        return pa.chunked_array([pa.array(series.astype(str), pa.string(), mask=series.isna().to_numpy())])
+        return pa.chunked_array([pa.array(list(map(str, series)), pa.string(), mask=series.isna().to_numpy())])
 
 
 def _columns(X: Any, text: Sequence[str], reading: Reading) -> tuple[list[Any], tuple[str, ...] | None] | None:
@@ -84,7 +84,7 @@ def _array(X: Any) -> Any:
     if is_lazy(X):
         return X
     if np.ma.isMaskedArray(X):
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     # Infinities are left to `as_points`, which names their row.
     return check_array(X, ensure_all_finite=False, input_name="X")
 

@@ -16,6 +16,8 @@ from distkern.sums.problem import RandomState, as_seed
 
 METHODS = ("auto", "grow", "peel", "incremental", "deterministic")
 _DEFAULT_RTOL = 1e-3
+# The fit runs in the caller's process, and takes some 10 kB for each term.
+_DEFAULT_TERMS, _MOST_TERMS = 2**16, 2**19
 # Every vote scans each axis in full.
 _HIGHEST_FREQUENCY = 2**18
 # The incremental method's threshold, as a share of `rtol`, and the factor on it for each further attempt.
@@ -48,7 +50,8 @@ def sparse_fft(
         Where frequencies are sought: the full grid, hyperbolic cross or l1 ball of this size.
     terms, rtol
         It stops at so many terms (k and -k count as two) or at this relative L2 error, whichever comes first. With
-        neither, `rtol` is 1e-3. If it can reach neither, it warns, and returns what it has with its error.
+        neither, `rtol` is 1e-3. If it can reach neither, or `rtol` alone would take over 65,536 terms, it warns, and
+        returns what it has with its error.
     method
         "grow" extends known frequencies one coordinate at a time; "peel" needs no such structure; "auto" grows, and
         peels if that stalls. "incremental" is the algorithm of Potts and Volkmer, and "deterministic" its form with one
@@ -90,10 +93,9 @@ def sparse_fft(
         if value is not None and not ROUNDING <= value < 1:
             raise ValueError(f"{name} must be at least {ROUNDING} and below 1; got {value!r}.")
     region = index_set(domain, dim, as_count(max_frequency, "max_frequency", most=_HIGHEST_FREQUENCY))
-    terms, anchors, batch = (
-        None if value is None else as_count(value, name)
-        for name, value in (("terms", terms), ("anchors", anchors), ("batch", batch))
-    )
+    terms = None if terms is None else as_count(terms, "terms", most=_MOST_TERMS)
+    anchors = None if anchors is None else as_count(anchors, "anchors")
+    batch = None if batch is None else as_count(batch, "batch")
     if terms is None and rtol is None and threshold is None:
         rtol = _DEFAULT_RTOL
     sampler = Sampler(f, batch, as_count(max_samples, "max_samples", most=2**62))
@@ -104,9 +106,11 @@ def sparse_fft(
         found, measure, obstacle = _by_thresholds(sampler, region, terms, rtol, threshold, points, rng)
         ran = str(method)
     else:
-        search = Search(sampler, region, terms, rtol, rng)
+        search = Search(sampler, region, terms or _DEFAULT_TERMS, rtol, rng)
         search.run(grow=method != "peel", anchors=0 if method == "grow" else anchors or 5)
         found, measure, obstacle, ran = search.result, search.measure, search.obstacle, "+".join(search.methods)
+        if rtol and not (terms or obstacle or measure.within(rtol)):
+            obstacle = f"That is the default limit on terms. Raise rtol, or pass terms, up to {_MOST_TERMS}."
     if obstacle:
         message = f"sparse_fft stopped at {len(found)} terms and a relative error of {measure.error:.2g}. {obstacle}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -35,7 +35,8 @@ def vote(
     clipped = [_clipped(residual) for residual in residuals]
     starts = np.cumsum([0, *(lattice.size + len(line) for lattice in lattices[:-1])])
     shifts = np.array([lattice.shift for lattice in lattices])
-    rows, scores, bar, stood = [], [np.zeros(0, np.float32)], 0.0, 0
+    rows: list[Array] = []
+    scores, bar, stood = [np.zeros(0, np.float32)], 0.0, 0
     for axis, parents in families:
         # In the order of multiples of z_t, the bins of one parent's candidates lie side by side.
         ordered, offsets = [], np.empty((len(parents), len(lattices)), np.int64)

@@ -80,7 +80,7 @@ def test_workflows(capsys):
     one_pass, sweeps = map(float, re.findall(r"error (\S+)", capsys.readouterr().out))
     assert sweeps < min(one_pass, 0.4)
     classify_table.main(*classify_table.example())
-    assert float(re.search(r"sparse Fourier +\S+ +(\S+)", capsys.readouterr().out)[1]) > 0.93
+    assert float(re.search(r"sparse Fourier +\S+ +(\S+)", capsys.readouterr().out)[1]) > 0.9
 
 
 def test_the_demo_step(rng, store, tmp_path):

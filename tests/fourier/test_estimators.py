@@ -113,9 +113,10 @@ def test_sweeps_find_the_groups_of_the_bspline_function(rng):
     assert {(0, 2, 7), (1, 4, 5, 9), (3, 6, 8)} <= model.interactions_.keys()
 
 
-def test_a_pair_with_no_effect_alone_is_found_and_noise_is_not(rng):
+def test_columns_with_no_effect_alone_are_found_and_noise_is_not(rng):
     X = rng.uniform(-1, 1, (1000, 8))
     assert next(iter(dk.SparseFourierRegressor().fit(X, X[:, 2] * X[:, 6]).interactions_)) == (2, 6)
+    assert next(iter(dk.SparseFourierRegressor().fit(X, X[:, 1:4].prod(1)).interactions_)) == (1, 2, 3)
     assert dk.SparseFourierRegressor().fit(X, rng.normal(size=1000)).predict(X).std() < 0.15
     assert np.count_nonzero(dk.SparseFourierRegressor(max_order=1).fit(X, X[:, :3].sum(1) ** 2).terms_, 1).max() == 1
 
@@ -148,6 +149,13 @@ def test_frames_with_text_and_blanks(shops, tmp_path):
         model.predict(X.assign(size="big"))
     with pytest.raises(ValueError, match="text columns"):
         model.predict(np.zeros((2, 4)))
+
+
+def test_frames_of_mixed_and_nullable_types(rng):
+    count = pd.array([None, *rng.integers(5, size=299)], dtype="Int64")
+    X = pd.DataFrame({"mixed": [1, "a", None] * 100, "count": count, "flag": rng.random(300) < 0.5, "empty": None})
+    y = np.tile([0, 1, 5], 100) + count.fillna(9).to_numpy(float) + X.flag
+    assert dk.SparseFourierRegressor().fit(X, y).score(X, y) > 0.97
 
 
 def test_periods_codes_and_dates(rng, tmp_path):

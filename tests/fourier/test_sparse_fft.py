@@ -132,6 +132,12 @@ def test_noise_ends_the_search_with_a_warning(rng):
     assert p.error == pytest.approx(0.14, rel=0.15)
 
 
+def test_the_default_limit_on_terms_warns(monkeypatch):
+    monkeypatch.setattr("distkern.fourier.transform._DEFAULT_TERMS", 50)
+    with pytest.warns(RuntimeWarning, match="limit on terms"):
+        assert len(dk.sparse_fft(bspline, 10)) <= 50
+
+
 def test_a_limit_on_samples_keeps_what_was_found():
     with pytest.warns(RuntimeWarning, match="max_samples"):
         p = dk.sparse_fft(bspline, 10, max_samples=3000)
