@@ -21,7 +21,7 @@ _SHIFTS = (1e-13, 1e-11, 1e-8, 1e-5)
 # Coordinate descent passes over violations below this share of the largest, which keeps its iterates sparse.
 _GREED = 0.4
 # The active-set method costs about as much as this many coordinate steps, times support³ / size.
-_STEPS_PER_CUBE = 0.03
+_STEPS_PER_CUBE = 0.04
 # An index enters only if it has kept this share of its violation since all were priced.
 _KEPT_VIOLATION = 0.3
 # Pricing rounds in a row that may fail to halve the violation, once no index enters.
@@ -87,7 +87,7 @@ def _descend(matrix: Array, linear: Array, direction: Array, weights: Array, mas
         penalty += stiffness * excess
         worst = max(worst, stiffness * abs(excess))
         steps += 8  # The scan itself.
-        if steps > 16 + 2 * support + _STEPS_PER_CUBE * support**3 / size:
+        if steps > 16 + size + 4 * support + _STEPS_PER_CUBE * support**3 / size:
             break
     if constrained:
         weights *= mass / dot(weights, direction)
@@ -162,11 +162,22 @@ def _enter(
     return n, entered
 
 
+@jit_reordered
+def _shifted_block(matrix: Array, support: Array, shift: float) -> Array:
+    """The upper triangle of S_JJ, with its diagonal raised."""
+    block = np.empty((len(support), len(support)))
+    for i in range(len(support)):
+        source, places, target = matrix[support[i]], support[i:], block[i, i:]
+        for j in range(len(places)):
+            target[j] = source[np.uint64(places[j])]
+        target[0] *= 1 + shift
+    return block
+
+
 def _factor(matrix: Array, support: Array) -> tuple[Array, float]:
     factor = np.empty_like(matrix)
     for shift in _SHIFTS:
-        block = matrix[np.ix_(support, support)]
-        block.flat[:: len(block) + 1] *= 1 + shift
+        block = _shifted_block(matrix, support, shift)
         lower, failed = lapack.dpotrf(block.T, lower=True, overwrite_a=True, clean=False)
         if not failed:
             factor[: len(block), : len(block)] = lower.T

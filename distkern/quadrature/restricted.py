@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import blas
 
 from distkern.arrays import Array
 from distkern.config import memory_budget
@@ -110,7 +111,7 @@ class RestrictedSolver:
             slack = sums[rows] - linear[rows] + (penalty + stiffness * excess) * direction
             matrix = gram(self.squared, nodes.points[rows])
             if stiffness:
-                matrix += np.outer(stiffness * direction, direction)
+                matrix = blas.dger(stiffness, direction, direction, a=matrix.T, overwrite_a=True).T
             weights[rows] = solve_qp(
                 matrix, matrix @ before - slack, direction=direction, start=before, tolerance=tolerance
             ).weights

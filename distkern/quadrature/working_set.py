@@ -11,12 +11,14 @@ from distkern.quadrature.goal import Goal, Outcome
 from distkern.quadrature.nodes import product
 from distkern.quadrature.objective import Objective
 from distkern.quadrature.pricing import price
-from distkern.quadrature.restricted import RestrictedSolver
+from distkern.quadrature.restricted import RestrictedSolver, largest_block
 
+# Up to this many rows, one dense solve on all of them is the fastest.
+_WHOLE_ROWS = 3200
 _FIRST_SIZE = 1000
 _LEAST_ADDED = 256
 # The working set is solved to this share of the last violation: more is wasted while rows are missing.
-_INNER_SHARE = 0.01
+_INNER_SHARE = 0.005
 MOST_PASSES = 100
 # Passes in a row that may fail to lower the gap, which then is at the level of rounding.
 _PATIENCE = 5
@@ -31,14 +33,16 @@ def solve_by_working_set(
     most_nodes: float = math.inf,
 ) -> Outcome:
     """Stops at the goal's tolerance, after so many passes, or once the support exceeds `most_nodes`."""
-    solver = RestrictedSolver(objective.measure.squared)
     support, weights = objective.nodes(np.zeros(0, np.int64)), np.zeros(0)
-    prices = price(objective, support, weights, goal.penalty, _FIRST_SIZE, (seed, 0))
+    rows = len(objective.distortion)
+    whole = rows <= min(_WHOLE_ROWS, largest_block())
+    solver = RestrictedSolver(objective.measure.squared, rows) if whole else RestrictedSolver(objective.measure.squared)
+    prices = price(objective, support, weights, goal.penalty, rows if whole else _FIRST_SIZE, (seed, 0))
     if not len(prices.candidates):
         return Outcome(support, weights, goal.penalty, 0.0, 0)
     if start is not None:
         support, weights = start.nodes, start.weights
-    violation, least, idle = 0.1 * prices.violation, math.inf, 0
+    violation, least, idle = 0.0 if whole else 0.1 * prices.violation, math.inf, 0
     for passes in range(1, most_passes + 1):
         added = (
             prices.worst + prices.candidates[: max(_LEAST_ADDED, np.count_nonzero(prices.keys > 0), len(support) // 4)]

@@ -1,6 +1,6 @@
 """From landmarks to eigenpairs that meet a tolerance, by the cheapest route that can show they do.
 
-Project on the landmarks, and measure the residuals on probes. If they are too large, double the landmarks while that is
+Project on the landmarks, and measure the residuals on probes. If they are too large, add landmarks while that is
 cheaper than a pass over all pairs. Then refine by such passes.
 """
 
@@ -26,8 +26,8 @@ from distkern.spectral.subspace import NEGLIGIBLE, Basis, Subspace
 _LEAST_LANDMARKS, _LANDMARKS_PER_PAIR = 256, 4
 # A fold holds about six matrices of landmarks by landmarks.
 _BYTES_PER_ENTRY = 48
-# One doubling of the landmarks seldom cuts the residuals by more than this.
-_BEST_GAIN = 6.0
+# Residuals fall about as the square of the landmarks, which are grown for this margin; one doubling seldom gains more.
+_GROWTH_MARGIN, _BEST_GAIN = 1.6, 6.0
 # Rounding, and pairs left out, may take this share of the residual allowed; with no tolerance, of this one.
 _ERROR_SHARE, _USUAL_RTOL = 0.01, 1e-2
 # A trace of E below this share of K(x, x) means that the landmarks span all there is.
@@ -127,10 +127,7 @@ def _try(operator: Operator, subspace: Subspace, settings: Settings, ritz: bool)
     certain = probed.sample.whole or (ritz and needed <= min(probes.MOST_PROBES, _PROBE_SHARE * operator.rows))
     certain = certain and excess <= 1 and settings.rtol is not None
     if certain and not exhausted:
-        whole_block = len(eigenvalues) >= settings.count
-        certain = whole_block and (
-            subspace.trace <= last / 2 or probes.unexplained_norm(operator, subspace) <= last / 2
-        )
+        certain = len(eigenvalues) >= settings.count and probes.nothing_overlooked(operator, subspace, last)
     if certain and needed > probes.LEAST_PROBES:
         probed, excess = measure(math.ceil(needed))
     return _Trial(*pairs, probed, demand, arithmetic, excess, certain and excess <= 1)
@@ -140,14 +137,15 @@ def _most_landmarks(settings: Settings) -> int:
     return max(2 * settings.block, math.isqrt(memory_budget() // _BYTES_PER_ENTRY))
 
 
-def _worth_growing(operator: Operator, trial: _Trial, settings: Settings) -> bool:
-    """Whether doubling the landmarks is cheap beside a pass over all pairs, or is likely to save one."""
+def _growth(operator: Operator, trial: _Trial, settings: Settings) -> int:
+    """How many landmarks to add: none, unless they are cheap beside a pass over all pairs or are likely to save one."""
     basis = trial.subspace.basis
-    if 2 * len(basis) > _most_landmarks(settings) or trial.subspace.trace <= _EXHAUSTED * operator.peak:
-        return False
+    factor = 2.0 if trial.excess <= 1 else min(2.0, math.sqrt(_GROWTH_MARGIN * trial.excess))
+    if factor * len(basis) > _most_landmarks(settings) or trial.subspace.trace <= _EXHAUSTED * operator.peak:
+        return 0
     one_pass = operator.rows * operator.pair_seconds(trial.arithmetic.tolerance, settings.block)
-    share = 4 * basis.work("", operator).seconds / one_pass
-    return share <= 0.5 or (share <= 3 and trial.excess <= _BEST_GAIN)
+    share = factor**2 * basis.work("", operator).seconds / one_pass
+    return int((factor - 1) * len(basis)) if share <= 0.5 or (share <= 2 and trial.excess <= _BEST_GAIN) else 0
 
 
 def _bounds(operator: Operator, trial: _Trial, lower: Array, energy: float | None) -> Array:
@@ -193,10 +191,12 @@ def _grown(operator: Operator, basis: Basis, settings: Settings, grow: bool) -> 
                 f"The landmarks give only {len(trial.eigenvalues)} of the {settings.count} eigenpairs. "
                 "Give more landmarks, or an rtol."
             )
-        if not short and (trial.certain or not grow or not _worth_growing(operator, trial, settings)):
-            return trial
         size, ritz = len(basis), True
-        basis = basis.extended(more_pivots(operator, trial.subspace, max(size, settings.block), settings.seed))
+        added = max(size, settings.block) if short else 0
+        if grow and not short and not trial.certain:
+            added = _growth(operator, trial, settings)
+        if added:
+            basis = basis.extended(more_pivots(operator, trial.subspace, added, settings.seed))
         if len(basis) <= size:
             return trial
 
@@ -214,8 +214,10 @@ def _refined(operator: Operator, trial: _Trial, settings: Settings) -> Spectrum:
     rtol = SINGLE_TOLERANCE if operator.rows > probes.ALL_ROWS else None
     objective, basis = operator.measure.objective(method="exact", rtol=rtol), trial.subspace.basis
     last = trial.eigenvalues[: settings.count].min()
-    missed = overlooked(operator, basis, objective.distortion, last, settings.block)
-    subspace = Subspace.scan(operator, basis.extended(missed), 0, settings.seed) if len(missed) else trial.subspace
+    subspace = trial.subspace
+    if not probes.nothing_overlooked(operator, subspace, last):
+        missed = overlooked(operator, basis, objective.distortion, last, settings.block)
+        subspace = Subspace.scan(operator, basis.extended(missed), 0, settings.seed) if len(missed) else subspace
     values, vectors = subspace.ritz(settings.block)
     trial = replace(trial, subspace=subspace, ritz_values=values)
     start = subspace.functions(operator, values, vectors)

@@ -69,9 +69,14 @@ def probe(
     return Probed(np.sqrt(sample.weights @ residuals**2), found, sample)
 
 
-def unexplained_norm(operator: Operator, subspace: Subspace) -> float:
-    """An estimate of |E|, too large if anything: no eigenvalue above it can have been overlooked."""
+def nothing_overlooked(operator: Operator, subspace: Subspace, eigenvalue: float) -> bool:
+    """Whether |E| is so far below this eigenvalue that no larger one can lie outside the subspace."""
+    if subspace.trace <= eigenvalue / 2:
+        return True
+    # A direction of E with this eigenvalue must get enough of the rows to show.
+    if _NORM_ROWS * eigenvalue < _MARGIN * subspace.trace:
+        return False
     sample = subspace.draw.sample(operator, _NORM_ROWS)
     features, roots = to_host(subspace.basis.features(sample.points)), np.sqrt(sample.weights)
     matrix = roots[:, None] * (gram(operator.kernel, sample.points) - features @ features.T) * roots
-    return float(linalg.eigvalsh(matrix)[-1])
+    return bool(linalg.eigvalsh(matrix)[-1] <= eigenvalue / 2)

@@ -1,3 +1,4 @@
+import dask.config
 import numpy as np
 import pytest
 from scipy.sparse.linalg import eigsh
@@ -14,9 +15,10 @@ def quadrature():
 
 
 @pytest.mark.parametrize("goal", [{"mass": 0.81}, {"penalty": halton.PENALTY}])
-@pytest.mark.parametrize("seed", range(3))
-def test_the_default_tolerance_gives_the_exact_support(goal, seed):
-    found = dk.sparsify(POINTS, kernel=KERNEL, random_state=seed, **goal)
+@pytest.mark.parametrize(("memory", "seed"), [("256MB", 0), ("32MB", 0), ("32MB", 1), ("32MB", 2)])
+def test_the_default_tolerance_gives_the_exact_support(goal, memory, seed):
+    with dask.config.set({"distkern.memory": memory}):  # The smaller budget takes several working sets.
+        found = dk.sparsify(POINTS, kernel=KERNEL, random_state=seed, **goal)
     assert (len(found), found.indices.sum(), list(found.indices[:8])) == (160, halton.INDEX_SUM, halton.FIRST_INDICES)
     assert (found.penalty, found.mass) == pytest.approx((halton.PENALTY, 0.81), rel=1e-10)
     assert found.discrepancy == pytest.approx(halton.DISCREPANCY, rel=1e-10)

@@ -81,7 +81,8 @@ def test_a_support_too_large_for_its_matrix_is_solved_in_blocks(rng, goal, devic
 
 def test_pricing_in_float32_still_certifies_in_float64(rng):
     points, kernel = rng.normal(size=(2500, 4)), dk.Gaussian(0.55)
-    found = dk.sparsify(points, kernel=kernel, mass=0.8, tol=1e-9)
+    with dask.config.set({"distkern.memory": "64MB"}):
+        found = dk.sparsify(points, kernel=kernel, mass=0.8, tol=1e-9)
     assert len(found) > 1100
     assert found.gap == pytest.approx(Dense(points, kernel).gap(found), abs=1e-15)
 
@@ -118,7 +119,7 @@ def test_a_poor_or_foreign_term_is_refused(rng):
 
 
 @pytest.mark.parametrize("solver", ["working-set", "exchange"])
-def test_an_unconverged_result_says_so(rng, solver):
+def test_an_unconverged_result_says_so(rng, solver, small_budget):
     points = rng.normal(size=(1500, 2))
     with pytest.warns(ConvergenceWarning, match="gap"):
         found = dk.sparsify(points, kernel=KERNEL, mass=0.8, solver=solver, max_iter=1)
