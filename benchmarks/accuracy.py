@@ -14,7 +14,7 @@ ROUNDING = {"float32": 2e-6, "float64": 1e-11}
 
 
 def main():
-    settings = options(__doc__, cases=156, first=0, seconds=0.3, methods=",".join(METHODS), gradients=0, verbose=0)
+    settings = options(__doc__, cases=156, first=0, seconds=0.2, methods=",".join(METHODS), gradients=0, verbose=0)
     count, seconds = (4, 0.02) if settings.quick else (settings.cases, settings.seconds)
     function = dk.kernel_gradient if settings.gradients else dk.kernel_sum
     found = defaultdict(lambda: defaultdict(list))

@@ -10,7 +10,7 @@ import numpy as np
 from distkern.kernels import Epanechnikov, Radial, Riesz
 from distkern.sums.approximate import Approximate, check_count, unbounded_terms
 from distkern.sums.directions import DESIGNS, Design, default_design, design_seconds, make_directions
-from distkern.sums.lines import NUFFT_TOLERANCE, Line, choose_line
+from distkern.sums.lines import NUFFT_TOLERANCE, choose_line
 from distkern.sums.problem import Problem, UnreachableError
 from distkern.sums.sizing.ladder import Cost, Ladder, Setting, rungs
 from distkern.sums.sketch import most_sketch_bytes, value_at_zero
@@ -34,13 +34,15 @@ def check_sliceable(problem: Problem) -> None:
         problem.kernel.sliced(problem.dimension, 1.0)
 
 
-def make_slices(problem: Problem, found: Survey, count: int, design: Design, tolerance: float) -> Slices:
+def make_slices(
+    problem: Problem, found: Survey, count: int, design: Design, tolerance: float, most_cells: int = _MOST_CELLS
+) -> Slices:
     kernel, dimension = problem.kernel, problem.dimension
     directions = make_directions(count, dimension, design, problem.rng("directions"))
     tolerance = max(tolerance * (_GRADIENT_SHARE if problem.gradient else 1), 1e-14)
     cell_bytes = 48 if tolerance < NUFFT_TOLERANCE else 8
     room = most_sketch_bytes() // cell_bytes
-    cells = max(64, min(max(room // len(directions), min(_ROOMY_CELLS, room // 8)), _MOST_CELLS))
+    cells = max(64, min(max(room // len(directions), min(_ROOMY_CELLS, room // 8)), most_cells))
     with np.errstate(all="ignore"):
         most = 1 << (cells.bit_length() - 1)
         line = choose_line(kernel, dimension, found, tolerance, len(directions), most, problem.gradient)
@@ -66,7 +68,7 @@ class SlicedLadder(Ladder):
     def __init__(self, setting: Setting, design: Design = "auto", grid_rtol: float | None = None) -> None:
         super().__init__(setting)
         self.design, self.grid_rtol = design, grid_rtol
-        self.line: Line | None = None  # the last one built
+        self.cells: int | None = None  # what the grids are expected to have, once one has been built
 
     @property
     def sizes(self) -> list[int]:
@@ -95,7 +97,7 @@ class SlicedLadder(Ladder):
 
     def cost(self, size: int) -> Cost:
         problem, nufft = self.problem, self._tolerance(size) < NUFFT_TOLERANCE
-        count, cells = 1 if problem.dimension == 1 else size, self.line.cells if self.line else 128
+        count, cells = 1 if problem.dimension == 1 else size, self.cells or 128
         # Large grids fall out of the caches.
         source = (
             slicing_work(count, problem.dimension, problem.columns, cells, nufft).seconds * (1 + cells / 4096) ** 0.5
@@ -108,8 +110,11 @@ class SlicedLadder(Ladder):
         return Cost(setup, count * (3e-8 * cells + 2e-5 * nufft), source, target)
 
     def build(self, size: int) -> Slices:
-        slices = make_slices(self.problem, self.survey, size, self.design, self._tolerance(size))
-        self.line = slices.line
+        # The first trial's cost was only a guess, so it may not have a fine grid.
+        first = self.cells is None and self.problem.dimension > 1 and self.grid_rtol is None
+        most = _ROOMY_CELLS if first else _MOST_CELLS
+        slices = make_slices(self.problem, self.survey, size, self.design, self._tolerance(size), most)
+        self.cells = slices.line.cells * (4 if first and slices.line.cells == most else 1)
         return slices
 
 

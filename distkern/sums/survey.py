@@ -5,8 +5,8 @@ few sources that outweigh the rest, are set aside and summed exactly.
 
 Errors gather at rare targets, which a uniform sample misses. So probes are also drawn by rank of three scores: distance
 from the centre, distance from the nearest of a few sources, and distance from the centre once every column has the same
-spread. A target that is also a source meets its own weight, so very uneven weights are a fourth score. Each probe stands
-for one over its chance of being drawn.
+spread. A target that is also a source meets its own weight, so very uneven weights are a fourth score. Each probe
+stands for one over its chance of being drawn.
 """
 
 import math
