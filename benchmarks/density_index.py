@@ -4,6 +4,7 @@ The baselines' evaluations are the least with which 99% of the queries are withi
 hand. The index has to decide for itself when to stop. Every distance that it computes counts, to centres too.
 """
 
+import re
 import time
 
 import numpy as np
@@ -94,9 +95,14 @@ def cases(arguments, rng):
     rows, count = (2**15, 2000) if arguments.quick else (2**20, 20_000)
     for kind, dimension in [("clustered", 10), ("clustered", 50), ("overlapping", 10), ("one blob", 20)]:
         name = f"{kind}, d = {dimension}"
-        if arguments.only in name and (dimension == 10 or not arguments.quick):
-            yield name, *synthetic(kind, dimension, rows, count, np.random.default_rng(dimension))
-    if arguments.only in "Cover" and (cover := dataset(arguments.data, "cover_286k")) is not None:
+        if re.search(arguments.only, name) and (dimension == 10 or not arguments.quick):
+            yield (
+                name,
+                *synthetic(
+                    kind, dimension, rows if kind == "clustered" else rows // 4, count, np.random.default_rng(dimension)
+                ),
+            )
+    if re.search(arguments.only, "Cover") and (cover := dataset(arguments.data, "cover_286k")) is not None:
         cover = rng.permutation((cover - cover.mean(axis=0)) / cover.std(axis=0)).astype(np.float32)
         yield "Cover, d = 10", cover[: 2**18], cover[-count:]
 
@@ -117,7 +123,8 @@ def speed(name, kernel_name, points, queries, rng):
         start = time.process_time()
         estimator.fit(points)
         fit = time.process_time() - start
-        each, scores = microseconds(estimator.score_samples, queries if "clustered" in name else queries[:4000])
+        count = len(queries) if (method, name[:9]) == ("index", "clustered") else 5000
+        each, scores = microseconds(estimator.score_samples, queries[:count])
         row += [fit, covered(np.exp(scores[:2000]) * len(points), exact[1].values), each] if not row else [each]
     return [*row, exact[0], exact[0] / row[2]]
 

@@ -42,7 +42,7 @@ def torch_energy_gradient(torch, x, y, directions):
 
 
 def statistic(arguments, torch, rng):
-    rows = 20_000 if arguments.quick else 100_000
+    rows = 20_000 if arguments.quick else 50_000
     cases = {"normal, equal": normal_pair(rows, 16, 0, rng), "normal, shifted": normal_pair(rows, 16, 0.1, rng)}
     if (letter := dataset(arguments.data, "letter")) is not None:
         cases["Letter, halves"] = [jittered(half, rows, rng) for half in np.split(letter, 2)]
@@ -72,13 +72,13 @@ def test(arguments, torch, rng):
 
 
 def power(arguments, torch, rng):
-    trials, rows = (10, 500) if arguments.quick else (400, 1000)
-    table = Table(f"rejected at 5% in {trials} trials, {rows} a side, d = 16", "exact", "256 landmarks")
-    for name, shift, spread in [("equal", 0, 1), ("one mean shifted", 0.15, 1), ("spread changed", 0, 1.04)]:
+    trials, rows = (10 if arguments.quick else 300), 500
+    table = Table(f"rejected at 5% in {trials} trials, {rows} a side, d = 16", "exact", "128 landmarks")
+    for name, shift, spread in [("equal", 0, 1), ("one mean shifted", 0.25, 1), ("spread changed", 0, 1.06)]:
         pvalues = []
         for seed in range(trials):
             x, y = normal_pair(rows, 16, shift, rng)
-            common = {"kernel": dk.Gaussian(5.5), "permutations": 199, "landmarks": 256, "random_state": seed}
+            common = {"kernel": dk.Gaussian(5.5), "permutations": 199, "landmarks": 128, "random_state": seed}
             x, y = x[np.argsort(x[:, 0])], spread * y[np.argsort(y[:, 0])]
             pvalues.append([dk.mmd_test(x, y, method=method, **common).pvalue for method in ("exact", "landmarks")])
         table.row(name, *map(float, np.less_equal(pvalues, 0.05).mean(axis=0)))

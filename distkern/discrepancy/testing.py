@@ -8,6 +8,7 @@ from typing import Literal, Unpack
 import numpy as np
 
 from distkern.arrays import Array
+from distkern.config import memory_budget
 from distkern.data import PointsLike, Reading, Saveable, as_points, as_targets
 from distkern.discrepancy.geometry import check_kernel, pooled_kernel
 from distkern.discrepancy.ordering import draw, order_by_value
@@ -126,6 +127,11 @@ def mmd_test(
         name, count = "landmarks", permutations + 1
         statistics, tie = binned_statistics(kernel, points, order, draw(points, order, landmarks, rng), count, rng)
     else:
+        if len(points) * permutations > 8 * memory_budget():
+            raise MemoryError(
+                f"{permutations} permutations of {len(points)} rows take a bit each, which is over distkern.memory. "
+                'Raise that, or use fewer permutations, or method="landmarks".'
+            )
         labels = _all_labels(len(points), points.split, permutations + 1)
         name, count = ("exact", permutations + 1) if labels is None else ("exhaustive", math.comb(len(points), len(x)))
         if labels is None:

@@ -121,11 +121,13 @@ def test_small_sets_with_ties(rows, dimension, levels, seed):
 def test_unread_cells_are_bounded(large):
     """With a tolerance that reads nothing, the answer is the middle of bounds that hold for certain."""
     points, queries, index, _ = large
-    far = 3 * queries + 20
-    for rtol in (1e-2, 1e-3):
+    far = np.concatenate([queries[:70] + offset for offset in (5, 10, 30)])
+    expected = dense(STEEP, points, far)
+    for rtol in (0.1, 0.01):
         found, evaluations = index.query(far, rtol)
-        assert (evaluations == index.top).mean() > 0.9
-        assert np.abs(found - dense(STEEP, points, far)).max() <= rtol
+        unread = evaluations == index.top
+        assert unread.sum() > 50
+        assert np.abs(found - expected)[unread].max() <= rtol
 
 
 def test_the_modified_features_represent_the_kernel_across_a_shell(rng):

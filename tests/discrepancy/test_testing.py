@@ -126,3 +126,8 @@ def test_the_shuffle_is_a_permutation(count, seed):
 def test_bad_options_are_refused(changes):
     with pytest.raises(ValueError, match=f"{next(iter(changes))} must be"):
         dk.mmd_test([0, 1], [2, 3], kernel=UNIT, **changes)
+
+
+def test_too_many_labels_are_refused_at_once():
+    with pytest.raises(MemoryError, match='method="landmarks"'):
+        dk.mmd_test(np.arange(5000), np.arange(5000), kernel=UNIT, permutations=10**6, method="exact")
