@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-slurm lint
 
 $(BIN)/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -13,6 +13,10 @@ demo: $(BIN)/.installed
 
 test: $(BIN)/.installed
 	$(BIN)/pytest
+
+# Needs Debian and root: it fetches Slurm's packages, and runs them in namespaces of their own.
+test-slurm: $(BIN)/.installed
+	tests/cluster/with_slurm.sh $(BIN)/pytest tests/cluster/on_slurm.py
 
 lint: $(BIN)/.installed
 	$(BIN)/ruff check .

@@ -16,6 +16,7 @@ from distkern.cli.rows import check_output
 from distkern.cli.rows import row_output as row_output
 from distkern.cli.rows import write_rows as write_rows
 from distkern.config import setting
+from distkern.engine import resumable
 from distkern.engine.local_cluster import local_cluster
 from distkern.kernels import KERNELS
 
@@ -118,7 +119,8 @@ def run_options(command: Command) -> Command:
                 stack.enter_context(Client(scheduler))
             elif workers:
                 stack.enter_context(local_cluster(workers))
-            return command(reading={"missing_chunks": missing_chunks}, **arguments)
+            # As one call, so that a fit is not repeated when the scoring after it was stopped.
+            return resumable(command)(reading={"missing_chunks": missing_chunks}, **arguments)
 
     return with_options(
         wrapper,

@@ -7,16 +7,19 @@ from distkern.data.files.writing import write_table
 from distkern.data.inputs import PointsLike, Reading, as_points, as_targets, as_weights
 from distkern.data.outputs import Destination, Output, open_output
 from distkern.data.points import MemoryPoints, Points
+from distkern.data.remote import HidesCredentials, StoreError
 from distkern.data.saved import Saveable, load
 
 __all__ = [
     "Destination",
+    "HidesCredentials",
     "MemoryPoints",
     "Output",
     "Points",
     "PointsLike",
     "Reading",
     "Saveable",
+    "StoreError",
     "as_points",
     "as_targets",
     "as_weights",

@@ -1,6 +1,7 @@
 """The span of one public call, which owns the checkpoints and the claims on outputs. See docs/resuming.md."""
 
 import functools
+import gc
 import inspect
 import time
 from collections.abc import Callable
@@ -43,10 +44,13 @@ class Call:
     def key(self) -> str:
         """Names what this call leaves behind. Whether that can be reused is decided by `job_key`."""
         function, arguments, options = self._given
-        bound = inspect.signature(function).bind(*arguments, **options)
+        bound = inspect.signature(function, follow_wrapped=False).bind(*arguments, **options)
         bound.apply_defaults()
         given = dict(bound.arguments)
-        given.update(given.pop("reading", None) or {})
+        given.update(bound.kwargs)
+        for name, parameter in bound.signature.parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                del given[name]
         if hasattr(estimator := given.get("self"), "get_params"):
             fitted = {name: value for name, value in vars(estimator).items() if name.endswith("_")}
             given.update(estimator.get_params(deep=False), self=None if "fit" in function.__name__ else fitted)
@@ -89,5 +93,7 @@ def resumable(function: F) -> F:
         finally:
             _current.reset(token)
             call.at_end.close()
+            if any(folder.exists() for folder in call.scratch):
+                gc.collect()  # Zarr's exceptions tie frames into cycles, which would keep temporary stores on disk.
 
     return cast(F, wrapper)

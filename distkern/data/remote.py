@@ -4,7 +4,7 @@ import logging
 import re
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from distkern.config import setting
 
@@ -19,6 +19,18 @@ _USER, _QUERY = re.compile(r"(?<=://)[^/\s]*@"), re.compile(r"(://[^\s?]*)\?[^\s
 
 class StoreError(OSError):
     """A store cannot be reached or written, or a chunk of it is missing or damaged."""
+
+
+class _Hidden(dict[str, Any]):
+    def __repr__(self) -> str:
+        return "{" + ", ".join(f"{name!r}: ..." for name in self) + "}"
+
+
+class HidesCredentials:
+    """A base for estimators, which print their parameters: the values of `storage_options` are left out."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, _Hidden(value) if name == "storage_options" and type(value) is dict else value)
 
 
 def is_url(place: object) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 
 import zarr
 
-from distkern.config import setting
+from distkern.config import memory_budget, setting
 from distkern.data.calls import current_call
 from distkern.data.folders import Folder
 from distkern.data.points import table_shape
@@ -21,6 +21,11 @@ from distkern.data.stored import StoredPoints, open_stored
 from distkern.data.stores import array_options, describe, locate
 
 CHUNK_BYTES = 8 * 2**20
+
+
+def chunk_rows(row_bytes: int) -> int:
+    """The rows in a chunk of points that can be read within the budget."""
+    return max(1, min(CHUNK_BYTES, memory_budget() // 16) // row_bytes)
 
 
 class ScratchFolder:
@@ -70,7 +75,7 @@ def scratch_folder(resume: bool = True) -> ScratchFolder:
 
 def stage(array: Any, name: str) -> StoredPoints:
     table_shape(name, array.shape, array.dtype)
-    chunks = (max(1, CHUNK_BYTES * len(array) // array.nbytes), *array.shape[1:])
+    chunks = (min(len(array), chunk_rows(array.nbytes // len(array))), *array.shape[1:])
     folder = scratch_folder(resume=False)
     target = zarr.create_array(folder.name, shape=array.shape, chunks=chunks, **array_options(array.dtype))
     array.rechunk(chunks).store(target, lock=False)

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from distkern.arrays import Array
+from distkern.arrays import Array, on_gpu, to_host
 from distkern.data import Points
-from distkern.devices import current_device
+from distkern.devices import CPU, current_device
 from distkern.engine import interrupts
 
 # Tables with the same rows, such as points and their weights. None stands for one that was not given.
@@ -72,4 +72,5 @@ class Span:
                 ahead = min(-stop % points.chunk_rows, self.stop - stop, self.buffer_bytes // points.row_bytes)
                 first, end = start, stop + ahead
                 buffer = points.read(first, end)
+                buffer = to_host(buffer) if on_gpu(buffer) and current_device() is CPU else buffer
             yield None if points is None else buffer[start - first : stop - first]

@@ -26,8 +26,10 @@ from distkern.data.stores import locate
 
 logger = logging.getLogger("distkern")
 
-# Checkpoints take at most this share of a call's time, and this share of the disk space that was free.
-_TIME_SHARE, _DISK_SHARE = 0.05, 0.25
+# Checkpoints take at most this many seconds and this share of a call's time, and this share of the free disk space.
+_TIME_SECONDS, _TIME_SHARE, _DISK_SHARE = 0.2, 0.05, 0.25
+# A call of small jobs does not look for checkpoints until it has taken this long, which keeps quick calls quick.
+_QUICK_SECONDS = 0.02
 _CHECKSUM_BYTES = 16
 _CONSTRUCTORS = {
     "builtins": {"complex", "slice", "range", "set", "frozenset", "bytearray"},
@@ -103,7 +105,7 @@ class Journal:
 
     def save(self, key: Callable[[], str | None], node: int, state: Callable[[], Any], replaces: Iterable[int]) -> None:
         """Keeps a node's state in place of those that it was merged from, if time and space allow."""
-        affordable = self._spent <= _TIME_SHARE * self._call.elapsed or not seconds("checkpoint-after")
+        affordable = self._spent <= _TIME_SECONDS + _TIME_SHARE * self._call.elapsed or not seconds("checkpoint-after")
         if self._broken or not affordable or not (self.resuming or self._call.worth_resuming):
             return
         started = time.monotonic()
@@ -132,10 +134,13 @@ class Journal:
             self._room += sizes.pop(node)
 
 
-def current_journal() -> Journal | None:
+def current_journal(small: bool = False) -> Journal | None:
+    """The current call's. For a `small` job, only if it may have an answer or keep one."""
     call = current_call()
     if call is None or setting("checkpoints") is False:
         return None
+    if small and not call.journal and call.elapsed < _QUICK_SECONDS and not call.worth_resuming:
+        return None
     call.journal = call.journal or Journal(call)
     journal: Journal = call.journal
-    return journal
+    return None if small and not (journal.resuming or call.worth_resuming) else journal

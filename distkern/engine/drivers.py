@@ -54,8 +54,13 @@ def _is_single(groups: Sequence[Group]) -> bool:
     return len(groups) == 1 and len(groups[0].leaves) == 1
 
 
+def _is_small(groups: Sequence[Group]) -> bool:
+    """Whether a job over rows is one short task that can skip all bookkeeping."""
+    return _is_single(groups) and current_journal(small=True) is None
+
+
 def _fold(job: Job, group: Group, inputs: Inputs) -> Any:
-    if _is_single([group]):
+    if _is_small([group]):
         return inline(job, group)
     results: dict[int, Any] = {}
     _schedule(Run(job, [group], results.__setitem__), inputs)
@@ -140,7 +145,7 @@ def _run_into(output: Output, block_rows: int, job: Job, groups: Sequence[Group]
         for start, values in rows:
             output.write(start, values)
 
-    if _is_single(groups):
+    if _is_small(groups):
         output.begin(block_rows)
         receive(0, inline(job, groups[0]))
         return

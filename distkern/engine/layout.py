@@ -95,7 +95,7 @@ def _block_bytes() -> int:
     return min(int(memory_budget() * _BLOCK_SHARE), _BLOCK_BYTES)
 
 
-def _for_gpu(inputs: Inputs) -> bool:
+def for_gpu(inputs: Inputs) -> bool:
     """Whether tasks are sized for a GPU. On a cluster that may have both kinds of worker, they suit the CPUs."""
     if setting("device") == "cuda" or any(points.on_gpu for points in _given(inputs)):
         return True
@@ -104,7 +104,7 @@ def _for_gpu(inputs: Inputs) -> bool:
 
 def _task_count(compute_seconds: float, work: Work, inputs: Inputs) -> int:
     """√(work / overhead) tasks lose as much to overhead as to the wait for the last, and both shrink with size."""
-    if compute_seconds > _TASK_SECONDS and _for_gpu(inputs):
+    if compute_seconds > _TASK_SECONDS and for_gpu(inputs):
         compute_seconds /= GPU_SPEED
     seconds = compute_seconds + stored_bytes(inputs) / READ_BYTES_PER_SECOND
     moved = sum(points.decoding_bytes for points in _given(inputs)) + 2 * work.fixed_bytes

@@ -36,7 +36,7 @@ def _check_installed(client: Any, workers: list[str], with_scheduler: bool) -> N
     # Nested, so that it travels by value to a process that cannot import this module.
     def installed() -> str:
         try:
-            return f"has distkern {__import__('distkern').__version__}"
+            return f"has distkern {__import__('distkern.engine').__version__}"
         except Exception as error:
             return f"cannot import distkern ({error})"
 

@@ -22,7 +22,7 @@ from distkern.data.files.table import Layout
 from distkern.data.points import MemoryPoints, Points, table_shape
 from distkern.data.progress import progress
 from distkern.data.remote import is_url, retrying, writing
-from distkern.data.staging import CHUNK_BYTES, scratch_folder
+from distkern.data.staging import CHUNK_BYTES, chunk_rows, scratch_folder
 from distkern.data.stored import open_stored
 from distkern.data.stores import create_array, describe, description, locate, location_of, open_node
 
@@ -66,10 +66,7 @@ def _write(
     source: Source | _Rechunked, batches: Iterable[Array], place: Any, storage_options: dict[str, Any] | None
 ) -> Any:
     """The array, not yet marked complete. Nothing is replaced until a first chunk has been read."""
-    rows, where = (
-        max(1, min(CHUNK_BYTES, memory_budget() // 16) // (source.width * source.dtype.itemsize)),
-        location_of(place),
-    )
+    rows, where = chunk_rows(source.width * source.dtype.itemsize), location_of(place)
     across, call = () if source.flat else (source.width,), current_call()
     attributes = describe("points", complete=False, call=call and call.key)
     chunks = _chunks(batches, rows, source.width, source.dtype)
