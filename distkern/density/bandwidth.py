@@ -14,7 +14,9 @@ import numpy as np
 
 from distkern.arrays import Array, to_host
 from distkern.density.exact import Queries, in_memory, logs_by_kernel
+from distkern.density.parts import Parts
 from distkern.density.sample import Sample
+from distkern.density.skipping import has_bounds
 from distkern.devices import SINGLE_TOLERANCE
 from distkern.engine import sample_indices, take
 from distkern.kernels import KERNELS, Kernel, Radial, ScaledKernel
@@ -26,6 +28,8 @@ RULES = ("scott", "silverman", "loo")
 DENSITY_KERNELS = {name: family for name, family in KERNELS.items() if family.decays}
 # The default candidates, as multiples of Scott's rule. Real data mostly want less, and a compact kernel wants more.
 _FACTORS = 2.0 ** (np.arange(-15, 10) / 3)
+# The error allowed to each score of the search, which is far below the noise of their mean.
+_SEARCH_RTOL = 1e-3
 # A spread of at most this many units of rounding of the column's values is no spread.
 _ROUNDING_UNITS = 4
 
@@ -116,7 +120,11 @@ def search(
         shares = own_weights if shares is None else shares  # type: ignore[assignment]
     kernels = [stretched(kernel, option) for option in options]
     queries = Queries(in_memory(take(sample.points, own)), in_memory(own[:, None].astype(np.float64)))
-    logs = logs_by_kernel(sample, kernels, queries, SINGLE_TOLERANCE).T - np.log(sample.others(np.asarray(own_weights)))
+    if isinstance(kernel, ScaledKernel) and has_bounds(kernel):
+        logs = Parts(sample, kernel, _SEARCH_RTOL).by_kernel(queries, [kernel.stretched(option) for option in options])
+    else:
+        logs = logs_by_kernel(sample, kernels, queries, SINGLE_TOLERANCE)
+    logs = logs.T - np.log(sample.others(np.asarray(own_weights)))
     counted = slice(None) if shares is None else shares > 0
     scores = np.average(logs[:, counted], axis=1, weights=None if shares is None else shares[counted])
     scores -= [candidate.log_integral(dimension) for candidate in kernels]

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from distkern.arrays import Array
-from distkern.data import Destination, Output, Points, PointsLike, Reading, as_weights, open_output
+from distkern.data import Destination, HidesCredentials, Output, Points, PointsLike, Reading, as_weights, open_output
 from distkern.data.saved import encode_kernel
 from distkern.data.staging import CHUNK_BYTES
 from distkern.data.stores import check_writable
@@ -36,7 +36,7 @@ def _check_count(name: str, value: Any, least: int) -> None:
         raise ValueError(f"{name} must be a whole number, at least {least}; got {value!r}.")
 
 
-class KernelDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
+class KernelDensity(HidesCredentials, DensityMixin, BaseEstimator):  # type: ignore[misc]
     """A kernel density estimate whose every score is within `rtol` of the true log-density, far tails included.
 
     Parameters

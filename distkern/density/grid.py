@@ -19,7 +19,7 @@ import numpy as np
 from distkern.arrays import Array, to_host
 from distkern.config import memory_budget
 from distkern.density.exact import Fast
-from distkern.density.sample import Sample
+from distkern.density.sample import Moments, Sample
 from distkern.devices.cpu.gridding import Lattice, bin_linearly, gather, interpolate, spread, whole_vectors
 from distkern.engine import Block, Work, fold, map_items
 from distkern.engine import sample as sample_rows
@@ -96,6 +96,15 @@ def _ranges(sample: Sample) -> Iterator[tuple[Array, Array]]:
         yield np.quantile(rows, trim, axis=0), np.quantile(rows, 1 - trim, axis=0)
 
 
+def _faces(lattice: Lattice, moments: Moments) -> Array:
+    """Where the room for points ends, a cell early for rounding; infinite on a side that no point passes."""
+    first = lattice.width / 2 + 1 - lattice.margin
+    last = first + lattice.shape - whole_vectors(lattice.width) - 4
+    with np.errstate(over="ignore"):
+        low, high = (np.array([moments.low, moments.high]) - lattice.anchor) * lattice.factors
+    return np.array([np.where(low < first, first, -np.inf), np.where(high > last, last, np.inf)])
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
     lattice: Lattice
@@ -103,6 +112,7 @@ class Grid:
     floor: float
     rtol: float
     refinement: int  # on a line, the nodes in each cell onto which points are first binned linearly; or 0
+    faces: Array  # (2, d), in cells from the anchor: any point that the grid has no room for lies beyond these
 
     @classmethod
     def plan(cls, sample: Sample, kernel: Kernel, queries: int, rtol: float) -> "Grid | None":
@@ -117,7 +127,7 @@ class Grid:
             with np.errstate(over="ignore"):
                 extents = (high - low) / lengths + 2 * _MARGINS[dimension]
                 ideal = (extents.prod() / min(most / 2, points / _POINTS_PER_CELL)) ** (1 / dimension)
-                binned = dimension == 1 and extents[0] / step < min(most / 8, points / _POINTS_PER_CELL)
+                binned = dimension == 1 and bool(extents[0] / step < min(most / 8, points / _POINTS_PER_CELL))
             # A few sizes only, so that rounding in the bandwidth does not change the grid.
             spacing = float(np.clip(2 ** (np.ceil(4 * np.log2(ideal)) / 4), _FINEST, _COARSEST))
             for width in _WIDTHS:
@@ -131,7 +141,8 @@ class Grid:
                 margin, factors = _MARGINS[dimension] / spacing + width / 2, 1 / (lengths * spacing)
                 lattice = Lattice(low, factors, margin, shape.astype(np.int64), width, 0.5 / deviation**2)
                 floor += binned * math.exp(-((_BINNED_REACH - 1) ** 2) / 2)
-                return cls(lattice, spacing, floor, rtol, math.ceil(spacing / step) if binned else 0)
+                refinement = binned * math.ceil(spacing / step)
+                return cls(lattice, spacing, floor, rtol, refinement, _faces(lattice, sample.moments))
         return None
 
     @property
@@ -185,10 +196,10 @@ class Grid:
         sums = interpolate(points, values, *self._fine_line[:3]) if self.refinement else gather(lattice, points, values)
         error: Array | float = total * self.floor
         if outside:
-            with np.errstate(over="ignore"):
-                positions = (points - lattice.anchor) * lattice.factors + lattice.margin
-            depths = np.minimum(positions, lattice.shape - positions).min(axis=1) - whole_vectors(lattice.width)
-            error = error + outside * np.exp(-0.5 * (self.spacing * depths.clip(0, None)) ** 2)
+            with np.errstate(over="ignore", invalid="ignore"):
+                below, above = (points - lattice.anchor) * lattice.factors - self.faces[:, None]
+            depths = np.minimum(below, -above).min(axis=1).clip(0, 1e9)
+            error = error + outside * np.exp(-0.5 * (self.spacing * depths) ** 2)
         if own is not None:
             own_terms = 1.0 if own_weights is None else own_weights[:, 0]
             sums -= own_terms

@@ -8,7 +8,7 @@ import numpy as np
 
 from distkern.arrays import Array
 from distkern.config import memory_budget
-from distkern.density.exact import Queries, over_pairs
+from distkern.density.exact import Queries, logs_by_kernel, over_pairs
 from distkern.density.sample import Sample
 from distkern.density.skipping import NEGLIGIBLE, Part, tolerance_for
 from distkern.density.tree import Tree
@@ -30,6 +30,12 @@ def _rows(inputs: list[Any], start: int, stop: int) -> Block:
     return Block(start, stop, tuple(table and table.read(start, stop) for table in inputs))
 
 
+def _with_tree(kernel: ScaledKernel, rtol: float, sources: Block, rough: bool = False) -> Part:
+    points, weights = sources.arrays
+    tree = Tree.of(kernel, points, weights) if weights is None or weights.any() else None
+    return Part(kernel, rtol, sources, tree, rough)
+
+
 def _sum_without_tree(kernel: ScaledKernel, rtol: float, rough: bool, targets: Block, sources: Block) -> Array:
     return Part(kernel, rtol, sources, None, rough).logs(targets)
 
@@ -46,10 +52,7 @@ class Parts:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def _part(self, start: int, stop: int, rough: bool = False) -> Part:
-        sources = _rows(self.sample.inputs, start, stop)
-        weights = sources.arrays[1]
-        tree = Tree.of(self.kernel, *sources.arrays) if weights is None or weights.any() else None
-        return Part(self.kernel, self.rtol, sources, tree, rough)
+        return _with_tree(self.kernel, self.rtol, _rows(self.sample.inputs, start, stop), rough)
 
     @cached_property
     def _whole(self) -> Part:
@@ -59,6 +62,29 @@ class Parts:
         start, stop, parts = item
         targets = _rows(queries.inputs, start, stop)
         return reduce(np.logaddexp, (self._part(*part, rough).logs(targets) for part in parts))
+
+    def _try_kernels(self, queries: Queries, item: tuple[list[tuple[int, int]], list[ScaledKernel]]) -> Array:
+        targets, logs = _rows(queries.inputs, 0, len(queries)), np.full((len(item[1]), len(queries)), -np.inf)
+        for part in item[0]:
+            sources = _rows(self.sample.inputs, *part)
+            for row, kernel in zip(logs, item[1], strict=True):
+                np.logaddexp(row, _with_tree(kernel, self.rtol, sources).logs(targets), out=row)
+        return logs
+
+    def by_kernel(self, queries: Queries, kernels: list[ScaledKernel]) -> Array:
+        """(queries, kernels) for queries in memory and kernels like this one, from one pass over the sample."""
+        count, parts = len(queries), self._ranges()
+        if not self._pays(2 * count) or count > _TASK_TARGETS:  # Narrow kernels gain twice as much from a tree.
+            return logs_by_kernel(self.sample, kernels, queries, tolerance_for(self.rtol))
+        run = partial(map_items, partial(self._try_kernels, queries), name="bandwidth search", reads=self.sample.inputs)
+        if len(parts) == 1 and self.sample.points.in_memory:
+            return np.concatenate(run([(parts, [kernel]) for kernel in kernels])).T
+        shares = min(len(parts), max(1, memory_budget() // (16 * count * len(kernels))))
+        return np.asarray(reduce(np.logaddexp, run([(parts[i::shares], kernels) for i in range(shares)]))).T
+
+    def _ranges(self) -> list[tuple[int, int]]:
+        rows, count = len(self.sample.points), self._count
+        return [(rows * i // count, rows * (i + 1) // count) for i in range(count)]
 
     def _costs(self, targets: int) -> tuple[float, float]:
         """For each row of the sample, the seconds to sum every pair and to build the tree."""
@@ -99,14 +125,13 @@ class Parts:
         return queries.mended(logs, doubtful, partial(self._by_parts, rough=False))
 
     def _by_parts(self, queries: Queries, rough: bool) -> Array:
-        (rows, dimension), count = self.sample.points.shape, self._count
         if not self._pays(len(queries)):
             work = Work("density", self._costs(1)[0], row_bytes=64 + queries.points.row_bytes)
             return over_pairs(partial(_sum_without_tree, self.kernel, self.rtol, rough), self.sample, queries, work)
-        parts = [(rows * i // count, rows * (i + 1) // count) for i in range(count)]
+        parts, dimension = self._ranges(), queries.points.dimension
         size = min(_TASK_TARGETS, max(1, memory_budget() // (4 * (128 + 48 * dimension))))
         starts = range(0, len(queries), size)
-        shares = min(count, max(1, _TASKS // len(starts)))
+        shares = min(len(parts), max(1, _TASKS // len(starts)))
         items = [(start, min(start + size, len(queries)), parts[i::shares]) for start in starts for i in range(shares)]
         found = map_items(
             partial(self._sum_parts, queries, rough), items, "density", [*self.sample.inputs, queries.points]

@@ -84,7 +84,8 @@ class Part:
     def _every_pair(self, targets: Array, own: Array) -> Array:
         (points, weights), device = self.sources.arrays, current_device()
         weights = np.ones((len(points), 1)) if weights is None else weights
-        tolerance = SINGLE_TOLERANCE if self._dtype == SINGLE else DOUBLE_TOLERANCE
+        # Nothing is skipped, so the arithmetic has more room, which lets it round points that lie further apart.
+        tolerance = 2 * _ARITHMETIC * self.rtol if self._dtype == SINGLE else DOUBLE_TOLERANCE
         own_terms = np.where(own >= 0, weights[own, 0], 0)
         sums = to_host(device.sums(self.kernel, points, targets, weights, tolerance))[:, 0] - own_terms
         # Subtracting a term no larger than what is left at most doubles the error.
@@ -111,7 +112,9 @@ class Part:
 
     def _by_tiles(self, tree: Tree, scaled: Array, own: Array) -> Array:
         """In log space, on any device: each target's nearest tile, then every other within its reach."""
-        device, tolerance = current_device(), tolerance_for(self.rtol)
+        device = current_device()
+        # A CPU sends only far targets this way, which are beyond float32.
+        tolerance = DOUBLE_TOLERANCE if device is CPU else tolerance_for(self.rtol)
         xp, level = device.xp, min(1 if device is CPU else 2, len(tree.levels) - 1)
         boxes, leaves = tree.levels[level], FAN**level
         low, high, mean = (xp.asarray(corner) for corner in (boxes.low, boxes.high, boxes.mean))

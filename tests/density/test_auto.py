@@ -84,6 +84,15 @@ def test_tiles_are_skipped_through_the_device_methods(kernel, rng, monkeypatch):
     assert sum(pairs) < 0.25 * 100 * len(points)
 
 
+@pytest.mark.parametrize("memory", ["256MB", "100kB"])
+def test_the_bandwidth_search_skips_boxes_too(memory, eager, rng):
+    points, candidates = awkward(600, 2, rng), [0.01, 0.3, (1, 2)]
+    with dask.config.set({"distkern.memory": memory}):
+        found = dk.KernelDensity("loo", candidates=candidates).fit(points).candidate_scores_
+    kernels = [dk.Gaussian(candidate) for candidate in candidates]
+    assert_within(found, [log_means(kernel, points).mean() - kernel.log_integral(2) for kernel in kernels], 1e-3)
+
+
 def test_a_box_does_not_hide_a_near_point_of_tiny_weight(eager):
     points, weights = np.repeat([[0.0], [15.0]], [1, 63], axis=0), np.r_[1e-18, np.ones(63)]
     queries, kernel = np.array([[-0.5], [0], [3]]), dk.Gaussian(1)
@@ -154,6 +163,13 @@ def test_the_grid_leaves_out_what_it_has_no_room_for(dimension, rng):
     kept = ~np.isnan(logs)
     assert kept.mean() > 0.3
     assert_within(logs[kept], log_means(kernel, points, queries, weights.values[:, 0])[kept], 1e-3)
+
+
+def test_a_side_that_no_point_passes_costs_the_grid_nothing(rng):
+    points, kernel = rng.lognormal(size=(4000, 3)), dk.Gaussian(0.3)
+    points[0] = 1e4
+    sample = Sample.scan(as_points(points), None)
+    assert np.isnan(vouched(Grid.plan(sample, kernel, 10**4, 1e-3).sketched(sample), points)).mean() < 0.15
 
 
 @pytest.mark.parametrize("dimension", [1, 2])

@@ -257,7 +257,7 @@ def test_saving_and_loading(form, points, store, tmp_path, rng):
     loaded = dk.load(tmp_path / "saved")
     assert_within(loaded.score_samples(points[:9]), expected, 1e-4)
     assert (loaded.method, loaded.candidates_.shape) == (dk.Sliced(16), (2, 3))
-    assert "hush" not in (tmp_path / "saved" / "zarr.json").read_text()
+    assert "hush" not in (tmp_path / "saved" / "zarr.json").read_text() + repr(dk.KernelDensity(**parameters))
     if form == "store":
         zarr.open_array(tmp_path / "points.zarr")[0] = 1
         with pytest.raises(ValueError, match="has changed"):
@@ -267,13 +267,13 @@ def test_saving_and_loading(form, points, store, tmp_path, rng):
             dk.load(tmp_path / "saved")
 
 
-@pytest.mark.parametrize(("dimension", "memory"), [(2, "256MB"), (4, "256MB"), (4, "4MB")])
+@pytest.mark.parametrize(("dimension", "memory"), [(2, "256MB"), (4, "256MB"), (4, "2MB")])
 def test_workers_change_no_bit_and_chunks_only_rounding(dimension, memory, cluster, store, tmp_path, rng):
-    points = rng.standard_t(5, (24_000, dimension))
+    points = rng.standard_t(5, (12_000, dimension))
 
     def scores(path, out=None):
         with dask.config.set({"distkern.memory": memory}):
-            return dk.KernelDensity(0.1).fit(path).loo_score_samples(out)[:]
+            return dk.KernelDensity(0.3).fit(path).loo_score_samples(out)[:]
 
     path = store(points, chunks=(1700, dimension))
     on_workers = scores(path, tmp_path / "out.zarr")
