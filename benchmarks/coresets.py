@@ -78,7 +78,7 @@ def integrands(X):
 
 def rates(args):
     """The exponent of n in each error, for √n of n normal points in the plane. Random rows have -1/4."""
-    gaussian, sizes = dk.Gaussian(2.0), [4**power for power in range(3, 7 if args.quick else 8)]
+    gaussian, sizes = dk.Gaussian(2.0), [4**power for power in range(3, 7)]
     calls = [(gaussian, "random", None), (gaussian, "auto", {}), (gaussian, "compress++", {"method": "compress++"})]
     calls += [
         (gaussian, f"kt, {halver}", {"method": "kt", "halver": halver}) for halver in ("self-balancing", "gram-schmidt")
@@ -93,7 +93,7 @@ def rates(args):
         "kernel", "method", f"MMD at n = {sizes[-1]}", "MMD", "a Gaussian bump", "x", "x²", "exp(-‖x - u‖₁ / 2)"
     )
     for kernel, name, call in calls[:: 3 if args.quick else 1]:
-        errors = np.zeros((len(sizes), 3 if args.quick else 2 * args.seeds, 5))
+        errors = np.zeros((len(sizes), 3 if args.quick else 5 * args.seeds, 5))
         for at, seed in np.ndindex(errors.shape[:2]):
             rng, size = np.random.default_rng([seed, at]), math.isqrt(sizes[at])
             X = rng.normal(size=(sizes[at], 2))

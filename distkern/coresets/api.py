@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from distkern.arrays import module_of
+from distkern.coresets.accuracy import Accuracy
 from distkern.coresets.checks import check_size, open_kernel, single_suffices, whole_number
 from distkern.coresets.compress import Thinning
 from distkern.coresets.evaluators import Compiled, KernelFunction
@@ -143,5 +144,6 @@ def thin(
         input_rows=len(points),
         background=background,
         columns=points.columns,
+        accuracy=Accuracy(0.0, 0.0, False, 0.0) if size == len(points) and weights is None else None,
         origin=Origin(source, target, seed),
     )

@@ -76,7 +76,7 @@ def check_size(size: int, source: Source, method: str, weighted: bool) -> int:
     most, advice = most_rows(source), "or raise distkern.memory (--memory)."
     if weighted and size > most_weights():
         raise ValueError(f"Weights for {size} points do not fit in memory. Ask for at most {most_weights()}, {advice}")
-    if size < source.count and source.count > most:
+    if source.count > most and not (size == source.count and source.points.in_memory):
         if method == "kt":
             raise ValueError(
                 f'method="kt" holds all {source.count} rows at once, and takes time in their square, but only {most} '

@@ -93,7 +93,7 @@ class Compression:
         counts = [base << max(0, min(wanted, most))]
         while rows > 2 * counts[0] * ARITY ** len(counts):
             counts.insert(0, base << max(0, min(wanted - len(counts), most)))
-        whole = rows <= ARITY * counts[-1]
+        whole = rows <= max(ARITY * counts[-1], 2 * size)
         quick = max(0, len(counts) - wanted - 2)
         return cls(thinning, len(source.points), source.total, source.stride, () if whole else tuple(counts), quick)
 

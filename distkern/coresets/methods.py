@@ -9,7 +9,7 @@ from distkern.arrays import Array
 from distkern.coresets.accuracy import measure
 from distkern.coresets.compress import Compression, Thinning, most_rows
 from distkern.coresets.evaluators import Compiled, Evaluator
-from distkern.coresets.grams import gram_of
+from distkern.coresets.grams import BLOCK, gram_of
 from distkern.coresets.source import Sample, Source, Stride, concatenated
 from distkern.coresets.splitting import split_and_swap
 from distkern.coresets.swapping import anneal
@@ -19,6 +19,8 @@ from distkern.engine import check_before, map_items
 # A pool has at least this many candidates. It grows while its embedding takes no noticeable time, up to so many for
 # each place: in two dimensions, doubling it lowers the MMD by a fifth.
 _SMALLEST_POOL, _FREE_SECONDS, _FREE_FACTOR = 1024, 0.01, 64
+# The pool is picked from so many times its rows, by their distance to the nearest of so many among them.
+_SURPLUS, _MARKS = 4, 256
 # One pass for each so many rows to a place makes the passes cost about as much as the embedding.
 _ROWS_PER_PASS, _FEW_PASSES, _MOST_PASSES = 8, 4, 64
 # The exact embedding of a random pool gives the lower MMD, so it is worth this many core seconds, or this many times
@@ -68,6 +70,21 @@ def _pool_size(thinning: Thinning, source: Source, size: int, oversampling: int)
     return min(max(size << oversampling + 1, free, _SMALLEST_POOL), source.count, most_rows(source))
 
 
+def _spread_pool(thinning: Thinning, source: Source, count: int) -> Sample:
+    """Random rows, favouring those far from others. Matching the tails takes rows that are seldom drawn."""
+    drawn, kernel = source.draw(_SURPLUS * count, thinning.seed, "pool"), thinning.kernel
+    if len(drawn) <= count:
+        return drawn
+    rng = np.random.default_rng([thinning.seed, *b"spread"])
+    marks = drawn.points[rng.choice(len(drawn), _MARKS, replace=False)]
+    halves = kernel.diagonal(marks)[:, None] / 2
+    parts = np.array_split(drawn.points, len(drawn) // BLOCK)
+    gaps = np.concatenate([(halves - kernel.matrix(marks, part)).min(axis=0) for part in parts])
+    gaps = np.maximum(gaps + kernel.diagonal(drawn.points) / 2, 0)
+    keys = rng.random(len(drawn)) / (gaps + (np.median(gaps) or gaps.mean() or 1) / _SURPLUS)
+    return drawn.subset(np.sort(np.argsort(keys, kind="stable")[:count]))
+
+
 def _choose(
     kernel: Evaluator, size: int, passes: int, seed: int, precise: Evaluator | None, pool: tuple[Array, Array]
 ) -> tuple[Array, Array | None]:
@@ -109,7 +126,7 @@ def from_pool(
     drawn = not compression.counts or seconds <= affordable
     if drawn:
         check_before(source.inputs, seconds)
-    pool = source.draw(count, thinning.seed, "pool") if drawn else _root_of(compression, source, size)
+    pool = _spread_pool(thinning, source, count) if drawn else _root_of(compression, source, size)
     embedding = (source if drawn else Source.of(pool)).embedding(precise or thinning.kernel, pool.points)
     if passes is None:
         passes = min(max(_FEW_PASSES, rows // (source.stride.length * _ROWS_PER_PASS * size)), _MOST_PASSES)

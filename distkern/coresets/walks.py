@@ -24,7 +24,7 @@ KERNEL_HALVING, SELF_BALANCING, GREEDY = range(3)
 # A share this near to 0 or 1 is there, but for rounding.
 _DECIDED = 1e-9
 # The Gram-Schmidt walk moves this many points at once, at a cost of its square for each point.
-_WINDOW = 512
+_WINDOW = 256
 # Its ridge, relative to the mean squared length of the centred features.
 _RIDGE = 1e-4
 

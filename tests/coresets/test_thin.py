@@ -239,6 +239,12 @@ def test_the_tree_has_the_published_shape_and_a_bounded_root():
         assert 2 * 4096 <= 4 * max(counts(10**12, 4096)) <= 10e6 / (8 * 8) / 4
 
 
+@each_method
+def test_nearly_all_rows_can_be_kept_in_a_small_budget(method, rng, small_budget):
+    X = rng.normal(size=(2000, 2))
+    assert_well_formed(dk.thin(X, 1501, kernel=KERNEL, method=method), X, 1501)
+
+
 def test_no_square_matrix_is_formed(rng):
     X = rng.normal(size=(8192, 2))
     dk.thin(X[:2048], 64, kernel=KERNEL, method="kt")
