@@ -3,6 +3,8 @@
 python -m benchmarks.scale --only store --gigabytes 30 --folder /big/disk      (Linux: it reads the peaks from /proc)
 """
 
+import ctypes
+import gc
 import re
 import shutil
 import tempfile
@@ -49,10 +51,10 @@ def large_store(folder, gigabytes):
     rng = np.random.default_rng(0)
     small, large = make_store(folder / "small.zarr", 0.03, rng), make_store(folder / "large.zarr", gigabytes, rng)
     kernel, queries = dk.Gaussian(16), rng.standard_normal((1000, COLUMNS), np.float32)
-    sliced = {"kernel": kernel, "method": dk.Sliced(32), "out": folder / "sums.zarr", "overwrite": True}
+    sliced = {"kernel": kernel, "method": dk.Sliced(16), "out": folder / "sums.zarr", "overwrite": True}
     # Thinning has no plan of its own, and is held to the budget.
     jobs = {
-        "sum, 32 directions": (lambda x: dk.kernel_sum(x, **sliced), dk.plan(large, **sliced).peak_memory),
+        "sum, 16 directions": (lambda x: dk.kernel_sum(x, **sliced), dk.plan(large, **sliced).peak_memory),
         "kde, 1,000 queries": (
             lambda x: dk.KernelDensity(4.0).fit(x).score_samples(queries),
             dk.plan(large, queries, kernel=kernel).peak_memory,
@@ -65,8 +67,8 @@ def large_store(folder, gigabytes):
     )
     for name, (job, projected) in jobs.items():
         with local_cluster(2, "1GB") as client:
-            job(small)
-            client.run(trim)
+            for worker in client.nthreads():
+                client.submit(warm_up, job, small, workers=[worker], pure=False).result()
             before, own = client.run(usage, reset=True), usage(reset=True)
             job(large)
             after, own_after = client.run(usage), usage()
@@ -76,11 +78,10 @@ def large_store(folder, gigabytes):
         table.row(name, *map(round, (cpu, rest, peak, peak - rest, projected / 1e6, own_after[1])))
 
 
-def trim():
-    """Returns what the warm-up left in malloc's pools, which would hide as much growth."""
-    import ctypes
-    import gc
-
+def warm_up(job, points):
+    """Loads the compiled code, and returns what is left in malloc's pools, which would hide as much growth."""
+    with dask.config.set(scheduler="sync"):
+        job(points)
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
 

@@ -11,7 +11,7 @@ COPY distkern distkern
 RUN pip install --no-cache-dir ".[${EXTRAS}]" && useradd --create-home --uid 1000 distkern
 
 # Dask's default makes malloc return memory at once, which slows NumPy's temporaries fivefold.
-ENV MALLOC_TRIM_THRESHOLD_=67108864 MALLOC_MMAP_THRESHOLD_=33554432
+ENV MALLOC_TRIM_THRESHOLD_=67108864 MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_ARENA_MAX=1
 USER 1000
 WORKDIR /home/distkern
 CMD ["distkern", "--help"]

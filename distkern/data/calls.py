@@ -3,6 +3,7 @@
 import functools
 import gc
 import inspect
+import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -14,11 +15,13 @@ from weakref import WeakKeyDictionary
 from distkern.config import memory_budget, seconds, setting, task_budget
 from distkern.data.keys import content_key
 from distkern.data.points import MemoryPoints, Points
+from distkern.data.stores import location_of
 from distkern.version import __version__
 
 F = TypeVar("F", bound=Callable[..., Any])
 # These change neither the work nor its result.
 _INCIDENTAL = ("overwrite", "storage_options")
+_PLACES = ("out", "store", "path")
 
 
 class Call:
@@ -54,6 +57,9 @@ class Call:
         if hasattr(estimator := given.get("self"), "get_params"):
             fitted = {name: value for name, value in vars(estimator).items() if name.endswith("_")}
             given.update(estimator.get_params(deep=False), self=None if "fit" in function.__name__ else fitted)
+        for name, value in given.items():
+            if isinstance(value, str | os.PathLike) and (name in _PLACES or os.path.exists(value)):
+                given[name] = location_of(value)
         keys = [(name, content_key((given[name],), None)) for name in sorted(given) if name not in _INCIDENTAL]
         return str(content_key((function.__module__, function.__qualname__, keys, setting("files")), None))
 

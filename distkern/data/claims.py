@@ -44,6 +44,8 @@ def lease_for(place: Any, storage_options: dict[str, Any] | None = None) -> Leas
         file = _lease_file(place, storage_options)
         try:
             return file and Lease(*file)
+        except PermissionError:  # The place itself may be writable. Its writes still check whose it is.
+            return None
         except LeaseHeld as other:
             raise FileExistsError(
                 f"{location_of(place)} is being written by {other}. Wait for that job, or choose another path."
@@ -76,7 +78,8 @@ def claim(
             call.at_end.callback(lease.release)
         found = {} if overwrite else recorded(open_node(place, storage_options))
         if found and not found["complete"]:
-            if found.get("call") == call.key:
+            # An ingest starts over anyway, and is often repeated with another option.
+            if found.get("call") == call.key or found["kind"] == "points":
                 return
             raise FileExistsError(
                 f"{where} already exists, as the unfinished output of another call. Repeat that call to finish it, "

@@ -11,7 +11,7 @@ import numpy as np
 import zarr
 from dask.utils import format_bytes, parse_bytes
 from zarr.core.sync import sync
-from zarr.storage import MemoryStore
+from zarr.storage import LocalStore, MemoryStore
 
 from distkern.arrays import Array, to_host
 from distkern.config import setting
@@ -134,6 +134,9 @@ class StoredOutput(Output):
         attributes = describe(self._kind, complete=False, run=run, call=call and call.key)
         array = self._writing(lambda: self._prepare(block_rows, attributes, resumed))
         self._array = array.with_config({"write_empty_chunks": True})
+        if resumed and isinstance(array.store, LocalStore):
+            for stray in (array.store.root / array.path).rglob("*.partial"):  # of writes that were cut off
+                stray.unlink(missing_ok=True)
         return resumed
 
     def _prepare(self, block_rows: int, attributes: dict[str, Any], resumed: bool) -> Any:

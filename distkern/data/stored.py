@@ -13,6 +13,7 @@ import zarr
 from distkern.arrays import Array
 from distkern.config import memory_budget
 from distkern.data.digests import digest_of_store
+from distkern.data.direct import is_plain, read_plain
 from distkern.data.points import Points, table_shape
 from distkern.data.remote import StoreError, is_url, redacted, retrying
 from distkern.data.stores import ATTRIBUTE, description, location_of, open_node
@@ -58,7 +59,18 @@ class StoredPoints(Points):
     def reordered(self, order: list[int]) -> Self:
         return self._with_columns(order, order=[self.order[i] for i in order] if self.order else order)
 
+    @cached_property
+    def _plain(self) -> bool:
+        return is_plain(self.array)
+
     def read(self, start: int, stop: int) -> Array:
+        values = read_plain(self.array, start, stop) if self._plain else None
+        values = (self._decoded(start, stop) if values is None else values).reshape(stop - start, -1)
+        if self.raw:
+            return values
+        return self.checked(values if self.order is None else values[:, self.order], start)
+
+    def _decoded(self, start: int, stop: int) -> Array:
         try:
             values: Array = retrying(self.location, lambda: self.array[start:stop])
         except Exception as error:
@@ -67,10 +79,7 @@ class StoredPoints(Points):
             self.check_visible()
         else:
             retrying(self.location, lambda: self._check_present(values, start, stop))
-        values = values.reshape(stop - start, -1)
-        if self.raw:
-            return values
-        return self.checked(values if self.order is None else values[:, self.order], start)
+        return values
 
     def check_visible(self) -> None:
         """Raises unless this process finds the store. To one that does not, all its chunks merely seem absent."""

@@ -11,8 +11,9 @@ from typing import Any
 import dask.config
 
 LOOPBACK = "127.0.0.1"
-# Dask's default makes malloc return memory at once, which slows NumPy's temporaries fivefold.
-MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+# Dask's default makes malloc return memory at once, which slows NumPy's temporaries fivefold. With one arena,
+# Zarr's reading threads do not each keep that much.
+MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_ARENA_MAX": "1"}
 # A second thread reads while the first waits for the card.
 GPU_THREADS = 2
 

@@ -26,7 +26,7 @@ logger = logging.getLogger("distkern")
 
 # The layout is recognised from about this many cells, but at least this many rows.
 _SAMPLE_CELLS, _SAMPLE_ROWS = 20_000, 100
-# DuckDB never fetches an extension or spills to the current folder, and keeps few buffers.
+# DuckDB never fetches an extension or spills to the current folder.
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -99,6 +99,7 @@ class TextTable(Table):
     def _database(self) -> Iterator[Any]:
         try:
             with duckdb.connect(config=_SETTINGS) as database:
+                database.execute("set enable_progress_bar = false")  # It would be printed among the results.
                 if is_url(self.file.name):
                     database.register_filesystem(self.file.files)
                 yield database

@@ -3,9 +3,12 @@
 import itertools
 import logging
 import math
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -13,10 +16,11 @@ import zarr
 
 from distkern.arrays import Array
 from distkern.config import memory_budget
-from distkern.data.calls import current_call, resumable
+from distkern.data.calls import resumable
 from distkern.data.claims import claim
 from distkern.data.columns import positions
 from distkern.data.files.finding import names_files
+from distkern.data.files.moments import Moments
 from distkern.data.files.reading import Columns, Source
 from distkern.data.files.table import Layout
 from distkern.data.points import MemoryPoints, Points, table_shape
@@ -67,8 +71,8 @@ def _write(
 ) -> Any:
     """The array, not yet marked complete. Nothing is replaced until a first chunk has been read."""
     rows, where = chunk_rows(source.width * source.dtype.itemsize), location_of(place)
-    across, call = () if source.flat else (source.width,), current_call()
-    attributes = describe("points", complete=False, call=call and call.key)
+    across = () if source.flat else (source.width,)
+    attributes = describe("points", complete=False)
     chunks = _chunks(batches, rows, source.width, source.dtype)
     first = next(chunks)
     # The length is not known yet, so the array starts out longer than any file.
@@ -87,35 +91,6 @@ def _cut(array: Any, rows: int) -> Any:
     """The array with this length, which is stored with its next attributes. `resize` would visit every chunk."""
     metadata = array.metadata.update_shape((rows, *array.shape[1:]))
     return zarr.Array(zarr.AsyncArray(metadata, array.store_path, {"write_empty_chunks": True}))
-
-
-class _Moments:
-    """Each column's count, mean and spread without its blanks, merged by the rule of Chan, Golub and LeVeque."""
-
-    def __init__(self, width: int) -> None:
-        self.count, self.mean, self.squares = np.zeros((3, width))
-        self.low, self.high = np.full(width, np.inf), np.full(width, -np.inf)
-
-    def add(self, batch: Array) -> None:
-        values = np.ascontiguousarray(batch.T, np.float64)
-        count = (~np.isnan(values)).sum(axis=1)
-        mean = np.nansum(values, axis=1) / np.maximum(count, 1)
-        shift, share = mean - self.mean, count / np.maximum(self.count + count, 1)
-        self.squares += np.nansum((values - mean[:, None]) ** 2, axis=1) + shift**2 * self.count * share
-        self.mean += shift * share
-        self.count += count
-        self.low, self.high = (
-            np.fmin(self.low, np.fmin.reduce(values, 1)),
-            np.fmax(self.high, np.fmax.reduce(values, 1)),
-        )
-
-    def scaling(self) -> dict[str, list[float]]:
-        """A constant column becomes 0, and not its rounding errors magnified."""
-        constant, spread = self.low >= self.high, np.sqrt(self.squares / np.maximum(self.count, 1))
-        offset = np.where(self.low == self.high, self.low, self.mean)
-        if not np.isfinite(spread).all() or (spread[~constant] == 0).any():
-            raise ValueError("A column's variance is beyond the range of float64. Convert it to another unit.")
-        return {"offset": offset.tolist(), "scale": np.where(constant, 1.0, spread).tolist()}
 
 
 def _borrowed_scaling(
@@ -139,7 +114,7 @@ def _column(source: Source | _Rechunked, column: int) -> str:
     return f"column {source.columns[column]!r}" if source.columns else f"column {column}"
 
 
-def _counted(source: Source | _Rechunked, blanks: Any, counts: Array, moments: _Moments | None) -> Iterator[Array]:
+def _counted(source: Source | _Rechunked, blanks: Any, counts: Array, moments: Moments | None) -> Iterator[Array]:
     start = 0
     for batch in source.batches():
         if (blank := np.isnan(batch)).any():
@@ -166,6 +141,55 @@ def _rewrite(array: Any, filler: Array | None, scaling: dict[str, Any] | None) -
             values = values if scaling is None else (values - scaling["offset"]) / scaling["scale"]
             writing(where, partial(array.__setitem__, span, values))
             advance()
+
+
+def _copy(
+    source: Source | _Rechunked,
+    place: Any,
+    options: dict[str, Any] | None,
+    blanks: Any,
+    standardize: bool,
+    scaling: dict[str, Any] | None,
+) -> None:
+    counts = np.zeros(source.width, np.int64)
+    moments = Moments(source.width) if standardize or blanks == "mean" else None
+    written = _write(source, _counted(source, blanks, counts, moments), place, options)
+    filler = None
+    if moments and blanks == "mean" and counts.any():
+        for column in np.flatnonzero(moments.count == 0):
+            raise ValueError(
+                f"{source.name} has no number in {_column(source, column)}, so there is no mean to fill it."
+            )
+        filler, moments.count = moments.mean, moments.count + counts
+    if moments and standardize:
+        scaling = moments.scaling()
+    if scaling or filler is not None:
+        _rewrite(written, filler, scaling)
+    if blanks == "keep" and counts.any():
+        found = ", ".join(f"{counts[column]} in {_column(source, column)}" for column in np.flatnonzero(counts)[:10])
+        logger.warning("%s has blanks, which are stored as NaN: %s.", source.name, found)
+    details = {"columns": source.columns, "blanks": counts.tolist(), "scaling": scaling}
+    details["filled"] = blanks if isinstance(blanks, str) else float(blanks)
+    writing(location_of(place), lambda: written.update_attributes(describe("points", complete=True, **details)))
+
+
+@contextmanager
+def _replacing(place: Any) -> Iterator[Any]:
+    """Where to write. A bad row may come last, so a local store is replaced only by a finished one."""
+    if not isinstance(place, str) or is_url(place):
+        yield place
+        return
+    path = Path(place)
+    new = path.with_name(f".{path.name}.partial.zarr") if open_node(place) is not None else path
+    try:
+        yield str(new)
+    except BaseException:
+        if open_node(new) is not None:
+            shutil.rmtree(new)
+        raise
+    if new != path:
+        shutil.rmtree(path)
+        new.rename(path)
 
 
 @resumable
@@ -229,27 +253,9 @@ def ingest(
     options = storage_options if is_url(store) else None
     claim(store, overwrite, [*source.locations, location_of(standardize) if borrows else None], options)
 
-    counts = np.zeros(source.width, np.int64)
-    moments = _Moments(source.width) if standardize is True or blanks == "mean" else None
-    written = _write(source, _counted(source, blanks, counts, moments), locate(store), options)
-    filler = None
-    if moments and blanks == "mean" and counts.any():
-        for column in np.flatnonzero(moments.count == 0):
-            raise ValueError(
-                f"{source.name} has no number in {_column(source, column)}, so there is no mean to fill it."
-            )
-        filler, moments.count = moments.mean, moments.count + counts
-    if moments and standardize is True:
-        scaling = moments.scaling()
-    if scaling or filler is not None:
-        _rewrite(written, filler, scaling)
-    if blanks == "keep" and counts.any():
-        found = ", ".join(f"{counts[column]} in {_column(source, column)}" for column in np.flatnonzero(counts)[:10])
-        logger.warning("%s has blanks, which are stored as NaN: %s.", source.name, found)
-    details = {"columns": source.columns, "blanks": counts.tolist(), "scaling": scaling}
-    details["filled"] = blanks if isinstance(blanks, str) else float(blanks)
-    writing(location_of(store), lambda: written.update_attributes(describe("points", complete=True, **details)))
-    return open_node(written)
+    with _replacing(locate(store)) as place:
+        _copy(source, place, options, blanks, standardize is True, scaling)
+    return open_node(store, options)
 
 
 def points_of_files(source: Source, name: str, allow_nan: bool) -> Points:
