@@ -26,6 +26,8 @@ _STEPS_PER_CUBE = 0.04
 _KEPT_VIOLATION = 0.3
 # Pricing rounds in a row that may fail to halve the violation, once no index enters.
 _PATIENCE = 3
+# Indices that can enter before the support is factored afresh.
+_ROOM = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +148,8 @@ def _enter(
     """Brings in each candidate that is still violated when its turn comes. Returns the size, and how many stayed."""
     column, entered = np.empty(len(weights)), 0
     for turn in range(len(candidates)):
+        if n == len(factor):
+            return n, entered + 1
         index = candidates[turn]
         slack = _slack(matrix, linear, support[:n], weights, index)
         if constrained:
@@ -163,24 +167,25 @@ def _enter(
 
 
 @jit_reordered
-def _shifted_block(matrix: Array, support: Array, shift: float) -> Array:
-    """The upper triangle of S_JJ, with its diagonal raised."""
-    block = np.empty((len(support), len(support)))
+def _fill_block(matrix: Array, support: Array, shift: float, block: Array) -> None:
+    """The upper triangle of S_JJ, with its diagonal raised, padded with the identity."""
+    for i in range(len(block)):
+        block[i, max(i, len(support)) :] = 0.0
+        block[i, i] = 1.0
     for i in range(len(support)):
         source, places, target = matrix[support[i]], support[i:], block[i, i:]
         for j in range(len(places)):
             target[j] = source[np.uint64(places[j])]
         target[0] *= 1 + shift
-    return block
 
 
 def _factor(matrix: Array, support: Array) -> tuple[Array, float]:
-    factor = np.empty_like(matrix)
+    """The factor, with room for the support to grow a little, and the shift that it took."""
+    size = min(len(matrix), len(support) + max(_ROOM, len(support) // 16))
+    factor = np.empty((size, size))
     for shift in _SHIFTS:
-        block = _shifted_block(matrix, support, shift)
-        lower, failed = lapack.dpotrf(block.T, lower=True, overwrite_a=True, clean=False)
-        if not failed:
-            factor[: len(block), : len(block)] = lower.T
+        _fill_block(matrix, support, shift, factor)
+        if not lapack.dpotrf(factor.T, lower=True, overwrite_a=True, clean=False)[1]:
             return factor, shift
     raise ValueError("The kernel matrix is not positive semidefinite. Use a positive definite kernel.")
 
@@ -197,6 +202,8 @@ def _active_set(matrix: Array, linear: Array, direction: Array, weights: Array, 
         idle, least = (0, worst) if worst < least / 2 else (idle + 1, least)
         if worst <= tolerance or idle > _PATIENCE:
             return
+        if n == len(factor) < size:
+            factor, shift = _factor(matrix, support[:n])
         slack = product - linear + penalty * direction
         solved[0, :n], solved[1, :n] = slack[support[:n]], direction[support[:n]]
         for row in solved:

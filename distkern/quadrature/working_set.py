@@ -4,11 +4,14 @@ The set doubles while it is too small, so about ten pricing passes do, and they 
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
+from distkern.arrays import Array
+from distkern.engine import map_items
 from distkern.quadrature.goal import Goal, Outcome
-from distkern.quadrature.nodes import product
+from distkern.quadrature.nodes import Nodes, product
 from distkern.quadrature.objective import Objective
 from distkern.quadrature.pricing import price
 from distkern.quadrature.restricted import RestrictedSolver, largest_block
@@ -22,6 +25,12 @@ _INNER_SHARE = 0.005
 MOST_PASSES = 100
 # Passes in a row that may fail to lower the gap, which then is at the level of rounding.
 _PATIENCE = 5
+
+
+def _solve(problem: tuple[RestrictedSolver, Nodes, Array, Goal, float]) -> tuple[RestrictedSolver, Array]:
+    """A pure task, so that a resumed call need not repeat it."""
+    solver = replace(problem[0])
+    return solver, solver.solve(*problem[1:])
 
 
 def solve_by_working_set(
@@ -49,7 +58,8 @@ def solve_by_working_set(
         )
         nodes, weights = (support + added).distinct(np.append(weights, np.zeros(len(added))))
         final = goal.tolerance(objective, nodes, weights) / goal.reach
-        weights = solver.solve(nodes, weights, goal, max(_INNER_SHARE * violation, final / 4))
+        problem = (solver, nodes, weights, goal, max(_INNER_SHARE * violation, final / 4))
+        ((solver, weights),) = map_items(_solve, [problem], "solve on the working set")
         support, weights = nodes[weights > 0], weights[weights > 0]
         sums = product(solver.squared, support.points, weights)
         penalty = goal.multiplier(support, weights, sums)

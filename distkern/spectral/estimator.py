@@ -11,7 +11,17 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from distkern.arrays import Array
-from distkern.data import Destination, Points, PointsLike, Reading, Saveable, as_points, as_targets, open_output
+from distkern.data import (
+    Destination,
+    HidesCredentials,
+    Points,
+    PointsLike,
+    Reading,
+    Saveable,
+    as_points,
+    as_targets,
+    open_output,
+)
 from distkern.engine import resumable
 from distkern.engine.threads import single_threaded_blas
 from distkern.kernels import Gaussian, Kernel
@@ -41,7 +51,7 @@ def _weighted_median(operator: Operator) -> float:
     return float(distances[order[np.searchsorted(shares / shares[-1], [0.5 - 1e-12, 0.5 + 1e-12])]].mean())
 
 
-class KernelSpectrum(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class KernelSpectrum(HidesCredentials, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """The largest eigenvalues λ and eigenfunctions φ of (Tf)(y) = Σ_n ω_n K(y, x_n) f(x_n), where Σω = 1.
 
     Parameters

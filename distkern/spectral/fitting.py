@@ -112,7 +112,7 @@ def _try(operator: Operator, subspace: Subspace, settings: Settings, ritz: bool)
     demand = Demand(settings.count, settings.rtol or _USUAL_RTOL, subspace.largest(eigenvalues))
     exhausted = subspace.trace <= _EXHAUSTED * operator.peak
     if not len(eigenvalues):
-        nothing = probes.Probed(np.zeros(0), np.zeros((3, 0)), subspace.draw.sample(operator, 0))
+        nothing = probes.Probed(np.zeros(0), np.zeros(0), np.zeros((3, 0)), subspace.draw.sample(operator, 0))
         return _Trial(*pairs, nothing, demand, Arithmetic(), 0.0, exhausted)
     last = float(eigenvalues[: settings.count].min())
     arithmetic = Arithmetic.within(_ERROR_SHARE * demand.rtol * last, demand.largest, operator.rows)
@@ -203,10 +203,18 @@ def _grown(operator: Operator, basis: Basis, settings: Settings, grow: bool) -> 
 
 def _as_they_are(operator: Operator, trial: _Trial) -> Spectrum:
     """The trial's pairs, guards included."""
-    eigenvalues, probed = trial.eigenvalues, trial.probed
+    eigenvalues, probed, shifts = trial.eigenvalues, trial.probed, 0 * trial.eigenvalues
+    if trial.certain and not probed.sample.whole:
+        # A Nyström eigenvalue is low by about its residual, and <φ, Tφ> only by the square of that. The step between
+        # them is not negative, and cannot exceed the residual. The probes give it, and the order is kept.
+        shifts = np.minimum.accumulate(eigenvalues + np.clip(probed.shifts, 0, probed.residuals)) - eigenvalues
+        shifts = np.minimum(shifts, trial.subspace.trace)
+    residuals = np.sqrt(np.maximum(probed.residuals**2 - shifts**2, 0))
     bounds = _bounds(operator, trial, trial.ritz_values, None)
     rows = len(probed.sample.points)
-    found = Spectrum(trial.functions, eigenvalues, probed.residuals, bounds, 1 / eigenvalues, trial.gram, None, 0, rows)
+    found = Spectrum(
+        trial.functions, eigenvalues + shifts, residuals, bounds, 1 / eigenvalues, trial.gram, None, 0, rows
+    )
     return found.tidied(probed.extremes, trial.demand.count)
 
 
@@ -230,7 +238,8 @@ def _refined(operator: Operator, trial: _Trial, settings: Settings) -> Spectrum:
 
 def fit_spectrum(operator: Operator, settings: Settings) -> Spectrum:
     if isinstance(settings.landmarks, str):
-        size = settings.n_landmarks or max(_LEAST_LANDMARKS, _LANDMARKS_PER_PAIR * settings.block)
+        usual = max(_LEAST_LANDMARKS, _LANDMARKS_PER_PAIR * settings.block)
+        size = settings.n_landmarks or min(usual, _most_landmarks(settings))
         name = "energy" if settings.landmarks == "auto" and settings.extraction != "ritz" else settings.landmarks
         landmarks = named_landmarks(name, operator, size, settings.seed)
         grow = name == "auto" and settings.n_landmarks is None and settings.rtol is not None

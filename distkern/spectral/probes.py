@@ -39,6 +39,7 @@ def probes_needed(trace: float, residual: float) -> float:
 @dataclass(frozen=True, eq=False)
 class Probed:
     residuals: Array  # |Tφ - λφ|
+    shifts: Array  # <φ, Tφ - λφ>
     extremes: Array
     sample: Sample
 
@@ -63,10 +64,11 @@ def probe(
     work = Work(base.name, seconds, base.row_bytes, base.fixed_bytes + 8 * size * len(functions))
     step = partial(_probe, functions, operator.weights_of, arithmetic, sample.points)
     images, found = fold(step, operator.inputs, work, _merge)
-    residuals = images - eigenvalues * (functions.landmark_part(sample.points) + functions.offsets)
+    values = functions.landmark_part(sample.points)
+    residuals = images - eigenvalues * (values + functions.offsets)
     if operator.centred:
         residuals -= sample.weights @ residuals / max(1.0, sample.weights.sum())
-    return Probed(np.sqrt(sample.weights @ residuals**2), found, sample)
+    return Probed(np.sqrt(sample.weights @ residuals**2), sample.weights @ (values * residuals), found, sample)
 
 
 def nothing_overlooked(operator: Operator, subspace: Subspace, eigenvalue: float) -> bool:

@@ -80,7 +80,8 @@ def test_weights_centring_and_bandwidths_meet_the_tolerance(seed, scale, center,
 def test_probes_certify_a_wide_kernel_without_a_pass(rng, as_if_large, center, device):
     points = rng.standard_t(5, size=(1500, 3))
     spectrum = dk.KernelSpectrum(8, kernel=dk.Gaussian(2), center=center, n_landmarks=120).fit(points)
-    residuals = check(spectrum, points, rtol=1e-2)[1]
+    exact, residuals = check(spectrum, points, rtol=1e-2)
+    assert np.abs(spectrum.eigenvalues_ - exact).max() < (exact - spectrum.eigenvalue_bounds_[:, 0]).max() / 2
     assert (spectrum.n_passes_, spectrum.n_probes_ < 750) == (0, True)
     np.testing.assert_allclose(spectrum.residuals_, residuals, rtol=0.4)
 
