@@ -54,7 +54,8 @@ class Call:
         for name, parameter in bound.signature.parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
                 del given[name]
-        if hasattr(estimator := given.get("self"), "get_params"):
+        estimator: Any = given.get("self")
+        if hasattr(estimator, "get_params"):
             fitted = {name: value for name, value in vars(estimator).items() if name.endswith("_")}
             given.update(estimator.get_params(deep=False), self=None if "fit" in function.__name__ else fitted)
         for name, value in given.items():

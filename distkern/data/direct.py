@@ -13,7 +13,7 @@ from distkern.arrays import Array
 
 def is_plain(array: Any) -> bool:
     """Whether each chunk is a local file of whole rows, as they lie in memory, followed by their checksum."""
-    codecs = getattr(array.metadata, "codecs", ())
+    codecs: Any = getattr(array.metadata, "codecs", ())
     if not isinstance(array.store, LocalStore) or [type(codec) for codec in codecs] != [BytesCodec, Crc32cCodec]:
         return False
     little = codecs[0].to_dict().get("configuration", {}).get("endian") == "little"

@@ -69,7 +69,7 @@ def _open(
         return data
     if names_files(data):
         columns, layout = setting("files").get("columns"), Layout.configured()
-        source = Source(data, columns if select else None, layout, options, like and like.columns)
+        source = Source(data, columns if select else None, layout, options, like.columns if like else None)
         return replace(points_of_files(source, f"{name} ({source.name})", allow_nan), scaling=())
     if isinstance(data, str | os.PathLike | Store | zarr.Array | zarr.Group):
         points = replace(

@@ -47,8 +47,8 @@ class ScratchFolder:
         self._call = call and resume and weakref.ref(call)
         if call:
             call.scratch.append(folder.path)
-            this = weakref.ref(self)
-            call.at_end.callback(lambda: call.failed and (scratch := this()) and scratch._abandon())
+            abandon = weakref.WeakMethod(self._abandon)
+            call.at_end.callback(lambda: call.failed and (method := abandon()) and method())
 
     def _abandon(self) -> None:
         call = self._call and self._call()

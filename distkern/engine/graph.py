@@ -28,7 +28,7 @@ _SUFFIXES: dict[Any, str] = {run_leaf: "", run_merge: "_merge", run_finish: "_fi
 def key_of(job: Job, groups: Sequence[Group]) -> Callable[[], str | None]:
     """The job's key within the current call, computed when it is first needed, since that reads all data in memory."""
     call = current_call()
-    return cache(lambda: call and call.job_key(job, groups))
+    return cache(lambda: call.job_key(job, groups) if call else None)
 
 
 class Run:

@@ -259,7 +259,7 @@ class TextTable(Table):
                 advice += " If that row is the header, pass header= (--header)."
             raise self._refuse(cells, row, column, start, f"which is not a number. {advice}")
         values: Array = parsed.to_numpy(zero_copy_only=False)
-        for row in np.flatnonzero(np.abs(values) >= 2**53):
+        for row in np.flatnonzero(np.abs(values) >= 2**53).tolist():
             cell = cells[row].as_py().strip()
             # Programs print a large float with up to 17 digits, and then zeros.
             if np.isinf(values[row]) or (cell.lstrip("-").isdecimal() and int(cell) not in _spellings(values[row])):

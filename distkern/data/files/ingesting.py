@@ -156,7 +156,7 @@ def _copy(
     written = _write(source, _counted(source, blanks, counts, moments), place, options)
     filler = None
     if moments and blanks == "mean" and counts.any():
-        for column in np.flatnonzero(moments.count == 0):
+        for column in np.flatnonzero(moments.count == 0).tolist():
             raise ValueError(
                 f"{source.name} has no number in {_column(source, column)}, so there is no mean to fill it."
             )
@@ -168,7 +168,7 @@ def _copy(
     if blanks == "keep" and counts.any():
         found = ", ".join(f"{counts[column]} in {_column(source, column)}" for column in np.flatnonzero(counts)[:10])
         logger.warning("%s has blanks, which are stored as NaN: %s.", source.name, found)
-    details = {"columns": source.columns, "blanks": counts.tolist(), "scaling": scaling}
+    details: dict[str, Any] = {"columns": source.columns, "blanks": counts.tolist(), "scaling": scaling}
     details["filled"] = blanks if isinstance(blanks, str) else float(blanks)
     writing(location_of(place), lambda: written.update_attributes(describe("points", complete=True, **details)))
 
@@ -270,5 +270,5 @@ def points_of_files(source: Source, name: str, allow_nan: bool) -> Points:
             array.update_attributes(describe("points", complete=True, columns=source.columns))
             return replace(open_stored(folder.name, name, "raise", None), allow_nan=allow_nan, keep_alive=folder)
     values = np.concatenate(held, out=np.empty((sum(map(len, held)), source.width), source.dtype))
-    fields = table_shape(name, values.shape, values.dtype) | {"flat": source.flat}
+    fields = table_shape(name, values.shape[:1] if source.flat else values.shape, values.dtype)
     return MemoryPoints(**fields, values=values, columns=source.columns, allow_nan=allow_nan)

@@ -42,7 +42,8 @@ def _batches(columns: Named, for_spreadsheets: bool) -> Iterator[Any]:
     (rows,) = {values.shape[0] for values in arrays.values()}
     step = max(1, _BATCH_CELLS // sum(int(np.prod(values.shape[1:])) for values in arrays.values()))
     for start in range(0, max(rows, 1), step):
-        names, cells = [], []
+        names: list[str] = []
+        cells: list[Any] = []
         for name, values in arrays.items():
             part = to_host(values[start : start + step])
             if isinstance(name, tuple):
