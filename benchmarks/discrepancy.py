@@ -90,15 +90,15 @@ def flow(arguments, torch, rng):
     table = Table("energy flow, one step", "directions", "device", "distkern s", "PyTorch on the CPU s")
     for rows, dimension, directions in [(50_000, 16, 256), (5000 if arguments.quick else 50_000, 3072, 1000)]:
         x, y = normal_pair(rows, dimension, 1, rng)
-        steps, ends = (1 if device.xp is np and dimension > 100 else 10), []
-        for count in (0, steps):
+        steps, ends = (2 if device.xp is np and dimension > 100 else 10), []
+        for count in (0, 0, steps):  # The first warms the memory.
             start = time.perf_counter()
             found = dk.mmd_flow(x, y, kernel=dk.Riesz(), steps=count, method=dk.Sliced(directions, "orthogonal"))
             ends.append(time.perf_counter() - start)
         assert math.isfinite(found.history[-1])
         del found
         other = torch and once(lambda x=x, y=y, count=directions: torch_energy_gradient(torch, x, y, count))[0]
-        table.row(f"{rows} x {dimension}", directions, device.name, (ends[1] - ends[0]) / steps, other)
+        table.row(f"{rows} x {dimension}", directions, device.name, (ends[2] - ends[1]) / steps, other)
 
 
 if __name__ == "__main__":

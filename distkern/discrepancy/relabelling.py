@@ -25,7 +25,7 @@ _TILE = 1024
 _DOUBLE_ROWS = 512
 # Ties, as a share of the terms that were summed in float32, and of those summed in float64.
 _SINGLE_TIE, _DOUBLE_TIE = 1e-5, 1e-11
-# The smaller sample is dealt into this many bins. With 64 the power is already that of permuting single rows.
+# The smaller sample is dealt into this many bins, for about the power of permuting single rows.
 _BINS = 128
 # The larger sample has at most so many bins of that size, and the rest of it keeps its label.
 _MOST_BINS = 512

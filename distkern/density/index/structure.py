@@ -9,7 +9,7 @@ import numpy as np
 from distkern.arrays import Array, to_host
 from distkern.data import Saveable
 from distkern.density.index.nesting import LEVELS
-from distkern.devices import DOUBLE_TOLERANCE, SINGLE_TOLERANCE, current_device
+from distkern.devices import CPU, DOUBLE_TOLERANCE, SINGLE_TOLERANCE, current_device
 from distkern.devices.cpu.cells import GROUP, WIDEST, Tree, nearest_cells, refine
 from distkern.devices.cpu.profiles import compile_profile
 from distkern.engine import Work
@@ -32,13 +32,6 @@ def in_groups(values: Array, rows: Array) -> Array:
     for start in range(0, len(rows), step):
         groups[start : start + step] = values[rows[start : start + step]].transpose(0, 2, 1)
     return groups
-
-
-def _readable(array: Array) -> Array:
-    """Arrays arrive writable or not, and the loop is to be compiled once."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -108,7 +101,7 @@ class DensityIndex(Saveable, kind="density.index"):
             places = self._place_of_row[np.clip(to_host(skipped).astype(np.int64), -1, len(self._place_of_row) - 1)]
         profile = compile_profile(self.kernel, "profile", 1.0, np.dtype(np.float64))
         stretch = 1 / np.broadcast_to(self.kernel.lengths, self.dimension)
-        arrays = {name: _readable(getattr(self, name)) for name in _IN_TREE}
+        arrays = {name: CPU.place(getattr(self, name)) for name in _IN_TREE}
         tree = Tree(
             **arrays,
             stretch=stretch,
@@ -117,7 +110,7 @@ class DensityIndex(Saveable, kind="density.index"):
             profile=profile.address,
             constants=profile.constants,
         )
-        most, queries = max(int(_MOST_SHARE * len(self.weights)), _ALWAYS_ALLOWED), _readable(queries)
+        most, queries = max(int(_MOST_SHARE * len(self.weights)), _ALWAYS_ALLOWED), CPU.place(queries)
         # Taking neighbours in turn keeps their cells in the cache, which halves the time.
         sums, evaluations = refine(tree, queries, np.argsort(nearest_cells(tree, queries)), places, float(rtol), most)
         profile.check()
