@@ -95,3 +95,10 @@ def test_from_store_to_store_in_many_blocks(device, store, tmp_path, rng):
         store(sources, chunks=(500, 3)), targets[:50], kernel=KERNEL, out=tmp_path / "out.zarr"
     ).values
     np.testing.assert_allclose(values[:], oracle.sums(KERNEL, sources, targets[:50]), rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["sum-exact", "sum-sliced", "density-auto", "flow-energy"])
+def test_cupy_input_on_the_cpu(device, name):
+    arrays = [current_device().xp.asarray(array) for array in (X, Y, W)]
+    with dask.config.set({"distkern.device": "cpu"}):
+        assert oracle.relative_error(to_host(CALLS[name](*arrays)), on_cpu(name)) < 1e-5
