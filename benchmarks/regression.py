@@ -31,12 +31,14 @@ def on_bspline(sizes, quick):
     test, shift = rng.random((200_000, 10)), rng.random(10)
     for rows in sizes:
         X = rng.random((rows, 10))
+        one_pass = {"incremental": True, "sweeps": 0}
         cases = [
             ("as published", 0, {}),
             ("shifted", shift, {}),
-            ("shifted", shift, {"incremental": True, "sweeps": 0}),
+            ("as published", 0, one_pass),
+            ("shifted", shift, one_pass),
         ]
-        for name, offset, how in cases[: 1 if quick else 3]:
+        for name, offset, how in cases[: 1 if quick else 2 if rows < 100_000 else 4]:
             model = SparseFourierRegressor(2000, basis="periodic", domain="cross", max_degree=16, **how)
             seconds, _ = once(lambda model=model, X=X, offset=offset: model.fit(X, bspline(X + offset)))
             error = relative_error(model.predict(test), bspline(test + offset))

@@ -70,7 +70,7 @@ def fixed_errors(rows):
     x = np.random.default_rng(1).random((50_000, 10))
     for f in (peak, ripple):
         for _, samples, _, error in rows:
-            p = sparse_fft(f, 10, rtol=error)
+            p = sparse_fft(f, 10, terms=2**18, rtol=error)
             table.row(f.__name__, error, p.samples, len(p), relative_error(p(x), f(x)), p.error, samples / p.samples)
 
 
@@ -102,11 +102,11 @@ def evaluation(rows):
 
 
 if __name__ == "__main__":
-    given = options(__doc__, seeds=5, only="")
+    given = options(__doc__, seeds=2, only="")
     seeds = 1 if given.quick else given.seeds
     parts = {
         "published": lambda: published(PUBLISHED[: 2 if given.quick else 4], seeds),
-        "other": lambda: other_functions(PUBLISHED[:1] if given.quick else PUBLISHED[1:3]),
+        "other": lambda: other_functions(PUBLISHED[:1] if given.quick else PUBLISHED[1:2]),
         "fixed": lambda: fixed_errors(PUBLISHED[1 : 2 if given.quick else 4]),
         "random": lambda: random_frequencies(seeds),
         "evaluation": lambda: evaluation(20_000 if given.quick else 500_000),

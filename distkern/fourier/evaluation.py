@@ -24,7 +24,8 @@ _STEP_SECONDS, _SINCOS_SECONDS = 1.5e-10, 1.5e-8
 _INTERPOLATION_SECONDS = {1: 3e-8, 2: 9e-8, 3: 8e-7}
 # The NUFFT's seconds for a plan, and for each cell of its oversampled grid.
 _PLAN_SECONDS, _CELL_SECONDS = 1e-3, 2e-8
-_NUFFT_TOLERANCE = 1e-13
+# FINUFFT refuses a tolerance below what the rounding of the points allows, which grows with the modes.
+_NUFFT_TOLERANCE, _TOLERANCE_PER_MODE = 1e-13, 1e-15
 _DENSE_ENTRIES = 2**21
 
 
@@ -152,7 +153,8 @@ def nufft_sum(frequencies: Array, coefficients: Array, points: Array) -> Array:
     modes = _modes(frequencies)
     box = np.zeros(modes, complex)
     box[tuple((frequencies + np.array(modes) // 2).T)] = coefficients
-    plan = finufft.Plan(2, modes, eps=_NUFFT_TOLERANCE, isign=1, nthreads=1, upsampfac=2.0)
+    tolerance = max(_NUFFT_TOLERANCE, _TOLERANCE_PER_MODE * max(modes))
+    plan = finufft.Plan(2, modes, eps=tolerance, isign=1, nthreads=1, upsampfac=2.0)
     plan.setpts(*np.ascontiguousarray(2 * np.pi * to_host(points).T))
     values: Array = plan.execute(box)
     return values

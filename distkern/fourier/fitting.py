@@ -103,23 +103,14 @@ def _importance(equations: Equations, coefficients: Array) -> tuple[Array, Array
     return uses[first[order]], variances / (variances.sum() or 1)
 
 
-def _start(selector: Selector, settings: Settings) -> Fit:
-    fit = selector.constant()
-    return selector.sweep(selector.by_attributes(fit) if settings.incremental else fit, settings.sweeps)
-
-
-def _first_fit(selectors: list[Selector], settings: Settings) -> tuple[int, Fit]:
-    """Which basis is best, and its fit."""
+def _pilot(selectors: list[Selector], sweeps: int) -> tuple[int, Fit, bool]:
+    """Which basis is best, a start in it, and whether further sweeps can add to that."""
     if len(selectors) == 1:
-        return 0, _start(selectors[0], settings)
-    pilots = [_start(replace(each, most=min(each.most, _PILOT_TERMS)), settings) for each in selectors]
+        return 0, selectors[0].constant(), True
+    pilots = [replace(each, most=min(each.most, _PILOT_TERMS)).sweep(each.constant(), sweeps) for each in selectors]
     crowded = [len(pilot.equations) == _PILOT_TERMS for pilot in pilots]
     best = int(pilots[1].loss < pilots[0].loss * (_CLEAR_WIN if crowded[1] else 1))
-    if not crowded[best]:
-        return best, pilots[best]
-    if settings.incremental:
-        return best, _start(selectors[best], settings)
-    return best, selectors[best].sweep(pilots[best], settings.sweeps)
+    return best, pilots[best], crowded[best]
 
 
 def fit_series(rows: Rows, settings: Settings, classify: bool) -> tuple[Series, Any]:
@@ -143,12 +134,18 @@ def fit_series(rows: Rows, settings: Settings, classify: bool) -> tuple[Series, 
         return Selector(part, basis, settings.domain, most, settings.max_order, settings.penalty, settings.alpha)
 
     selectors = [selector(sample, _basis(X, ranges, blanks, family, settings)) for family in settings.families]
-    best, fit = _first_fit(selectors, settings)
+    best, fit, unfinished = _pilot(selectors, settings.sweeps or _LATER_SWEEPS)
     last, basis = selectors[best], selectors[best].basis
-    for size in [*sizes[1:], len(rows)] if sizes[0] < len(rows) else []:
-        sample = rows.sample(size) if size < len(rows) else sample
-        last = selector(sample if size < len(rows) else rows, basis)
-        fit = last.carried(fit, min(settings.sweeps, _LATER_SWEEPS))
+    if settings.incremental:
+        # What the pass misses it never finds, so it needs all the rows.
+        last = selector(rows, basis)
+        fit = last.sweep(last.by_attributes(last.constant()), settings.sweeps)
+    else:
+        fit = last.sweep(fit, settings.sweeps) if unfinished else fit
+        for size in [*sizes[1:], len(rows)] if sizes[0] < len(rows) else []:
+            sample = rows.sample(size) if size < len(rows) else sample
+            last = selector(sample if size < len(rows) else rows, basis)
+            fit = last.carried(fit, min(settings.sweeps, _LATER_SWEEPS))
     fit = last.without_idle_attributes(fit)
 
     equations, link = fit.equations, None

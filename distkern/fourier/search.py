@@ -158,7 +158,7 @@ class Search:
         self.obstacle = 'No neighbour of a known frequency is left. Use method="auto".'
         while anchors:
             before, floor = self.measure.square, self.floor()
-            if self.methods and floor > 0.5 * before:
+            if self.methods and floor > max(0.5 * before, self.rtol**2 * self.measure.total):
                 self.obstacle = "The rest is noise, or lies beyond max_frequency. Is f smooth and periodic?"
                 return
             aim = _PEEL_GAIN**2 * before if self.methods == ["grow"] else 0

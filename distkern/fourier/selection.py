@@ -34,6 +34,8 @@ _FIRST_PENALTY, _PENALTY_STEP, _PENALTY_RANGE = 0.25, 4.0, (1e-9, 1e4)
 _PATIENCE, _LITTLE_GAIN = 2, 0.003
 # Fewer terms, or fewer attributes, win if their held-out loss is within this many standard errors of the best.
 _SIZE_ERRORS, _ATTRIBUTE_ERRORS = 0.5, 1.0
+# The incremental pass tries a term if it would cut the sum of squares by this many times the residual's variance.
+_STANDS_OUT = 6
 # Terms that are carried to the next sweep, for each one in the model.
 _RESERVE = 1.5
 # On more rows, sweeps go on while the model grows by this factor.
@@ -109,7 +111,7 @@ class Selector:
                 break
         return alpha
 
-    def choose(self, equations: Equations, alpha: float) -> Fit:
+    def choose(self, equations: Equations, alpha: float, keep_all: bool = False) -> Fit:
         """Ranks the terms, and picks their number and λ on the held-out rows."""
         order = ridge.ranking(equations.grams[0], equations.moments[0], self.penalties(equations, alpha), self.most)
         ranked = equations.subset(order)
@@ -120,9 +122,9 @@ class Selector:
         alpha = self._tuned(model, alpha)
         # The reserve lets terms that help only together wait for each other.
         reserve = min(len(ranked), max(int(_RESERVE * len(best)), len(best) + _FEWEST_TRIED // 2))
-        return Fit(ranked.subset(np.arange(reserve)), self._solve(model, alpha), alpha)
+        return Fit(ranked if keep_all else ranked.subset(np.arange(reserve)), self._solve(model, alpha), alpha)
 
-    def _parents(self, fit: Fit, axes: Array, thorough: bool) -> Array:
+    def _parents(self, fit: Fit, thorough: bool) -> Array:
         """The constant, the terms with one factor less or as they are, by rank, and each attribute's first function."""
         terms, dim = fit.equations.terms, self.domain.dim
         most = int(np.clip(_MOST_SUMS // (self.basis.starts[-1] * (self.rows.outputs + 1)), 8, _PARENTS))
@@ -133,29 +135,25 @@ class Selector:
         ranks = np.concatenate([which, 3 * np.arange(len(leading))])
         known = np.concatenate([shorter, leading])[np.argsort(ranks, kind="stable")]
         # These find two attributes, and in a narrow table three, that have no effect but together.
-        varied = np.flatnonzero(np.diff(self.basis.starts))[: most if len(axes) == dim else 0]
+        varied = np.flatnonzero(np.diff(self.basis.starts))[:most]
         firsts = (varied[:, None] == np.arange(dim)).astype(np.int32)
         if thorough and math.comb(len(firsts), 2) <= most // 4:
             firsts = np.concatenate([firsts, firsts[np.array(np.triu_indices(len(firsts), 1))].sum(axis=0)])
         count = min(max(most // 2, most - len(firsts)), 2 * len(fit.terms) + _FEWEST_TRIED)
         known = distinct(np.concatenate([terms[:1], known]))[:count]
-        parents = distinct(np.concatenate([known, firsts]))
-        short: Array = parents[np.count_nonzero(parents, axis=1) < self.max_order]
-        return short[:most]
+        return self._extensible(distinct(np.concatenate([known, firsts])))[:most]
 
-    def candidates(self, fit: Fit, axes: Array, thorough: bool = False) -> Array:
-        """The new terms, each a parent times a function of one of these attributes, that best match the residual."""
-        basis, equations, parents = self.basis, fit.equations, self._parents(fit, axes, thorough)
-        highest = self.domain.max_frequency if thorough else _DEGREE_STEP + 2 * basis.degrees(fit.terms).max(axis=0)
-        within = basis.row_degrees[1:] <= np.broadcast_to(highest, self.domain.dim)[basis.row_attributes]
-        functions = 1 + np.flatnonzero(within & np.isin(basis.row_attributes, axes))
+    def _extensible(self, terms: Array) -> Array:
+        short: Array = terms[np.count_nonzero(terms, axis=1) < self.max_order]
+        return short
+
+    def _children(self, fit: Fit, parents: Array, wanted: Array, most: int, bar: float = 0.0) -> Array:
+        """The new terms, each a parent times a wanted function, that cut the sum of squares most, and by `bar`."""
+        basis, equations, functions = self.basis, fit.equations, 1 + np.flatnonzero(wanted)
         coefficients = self._solve(equations, fit.alpha)
         inner, squares = screen(self.rows, basis, equations.terms, coefficients, parents, functions)
-        degrees, owners, added = (
-            basis.degrees(parents),
-            basis.row_attributes[functions - 1],
-            basis.row_degrees[functions],
-        )
+        degrees, added = basis.degrees(parents), basis.row_degrees[functions]
+        owners = basis.row_attributes[functions - 1]
         allowed = (parents[:, owners] == 0) & (added <= self.domain.reach(degrees)[:, None])
         factors = -np.sort(-degrees, axis=1)[:, : np.count_nonzero(degrees, axis=1).max()]
         steps = np.arange(1, added.max(initial=1) + 1)
@@ -164,54 +162,55 @@ class Selector:
         )
         penalties = fit.alpha * equations.counts[0] * self.weights(pairs)[:, added - 1]
         gains = np.where(allowed & (squares > 0), inner / (squares + penalties + 1e-30), -1).ravel()
-        tried = int(np.clip(len(fit.terms), _FEWEST_TRIED, _MOST_TRIED))
         # A term can have several parents, and may be known already.
-        best = largest(gains, 4 * (tried + len(equations)))
+        best = largest(gains, 4 * (most + len(equations)))
         best = best[np.argsort(-gains[best], kind="stable")]
-        parent, row = np.divmod(best[gains[best] >= 0], max(1, len(owners)))
+        parent, row = np.divmod(best[gains[best] >= bar], max(1, len(owners)))
         children = parents[parent]
         children[np.arange(len(row)), owners[row]] = functions[row] + 1 - basis.starts[owners[row]]
         children = distinct(children)
-        new: Array = children[positions(children, equations.terms) < 0][:tried]
+        new: Array = children[positions(children, equations.terms) < 0][:most]
         return new
 
-    def _step(self, fit: Fit, axes: Array, thorough: bool = False) -> Fit:
-        return self.choose(
-            fit.equations.extended(self.rows, self.basis, self.candidates(fit, axes, thorough)), fit.alpha
-        )
+    def candidates(self, fit: Fit, thorough: bool = False) -> Array:
+        """The terms that a sweep tries."""
+        highest = _DEGREE_STEP + 2 * self.basis.degrees(fit.terms).max(axis=0)
+        wanted = thorough | (self.basis.row_degrees[1:] <= highest[self.basis.row_attributes])
+        tried = int(np.clip(len(fit.terms), _FEWEST_TRIED, _MOST_TRIED))
+        return self._children(fit, self._parents(fit, thorough), wanted, tried)
 
-    def _repeat(self, fit: Fit, axes: Array, times: int, patience: int) -> Fit:
-        best, idle = fit, 0
-        for number in range(times):
-            fit = self._step(fit, axes, thorough=idle > 0 or number == 0)
-            idle = 0 if fit.loss < (1 - _LITTLE_GAIN) * best.loss else idle + 1
-            best = fit if fit.loss < best.loss else best
-            if idle == patience:
-                break
-        return best
+    def _with(self, fit: Fit, terms: Array, keep_all: bool = False) -> Fit:
+        return self.choose(fit.equations.extended(self.rows, self.basis, terms), fit.alpha, keep_all)
 
     def by_attributes(self, fit: Fit) -> Fit:
-        """The dimension-incremental pass."""
+        """The dimension-incremental pass. It keeps all the terms that it may, since each is a prefix of later ones."""
         for axis in range(self.domain.dim):
-            longer = self._repeat(fit, np.array([axis]), math.ceil(math.log2(self.most + 1)), 1)
-            if longer.loss < (1 - _LITTLE_GAIN) * fit.loss:
+            noise = fit.equations.loss(fit.coefficients, part=0) / self.rows.outputs
+            parents, wanted = self._extensible(fit.equations.terms), self.basis.row_attributes == axis
+            longer = self._with(fit, self._children(fit, parents, wanted, self.most, _STANDS_OUT * noise), True)
+            if longer.loss < fit.loss and longer.terms[:, axis].any():
                 fit = longer
         return fit
 
     def sweep(self, fit: Fit, times: int) -> Fit:
-        return self._repeat(fit, np.arange(self.domain.dim), times, _PATIENCE)
+        best, idle = fit, 0
+        for number in range(times):
+            fit = self._with(fit, self.candidates(fit, thorough=idle > 0 or number == 0))
+            idle = 0 if fit.loss < (1 - _LITTLE_GAIN) * best.loss else idle + 1
+            best = fit if fit.loss < best.loss else best
+            if idle == _PATIENCE:
+                break
+        return best
 
     def carried(self, fit: Fit, sweeps: int) -> Fit:
         """A fit to fewer rows, chosen anew on these, and swept for as long as they show many more terms."""
-        terms, axes = fit.equations.terms, np.arange(self.domain.dim)
-        if sweeps:
-            terms = np.concatenate([terms, self.candidates(fit, axes)])
+        terms = np.concatenate([fit.equations.terms, self.candidates(fit)])
         alpha = fit.alpha * fit.equations.counts.sum() / len(self.rows) if self.alpha is None else self.alpha
         size, fit = len(fit.terms), self.choose(Equations.of(self.rows, self.basis, terms), alpha)
         for _ in range(sweeps - 1):
             if len(fit.terms) < _MANY_MORE * size + _FEWEST_TRIED // 4 or len(fit.equations) == self.most:
                 break
-            size, fit = len(fit.terms), min(fit, self._step(fit, axes), key=lambda found: found.loss)
+            size, fit = len(fit.terms), min(fit, self._with(fit, self.candidates(fit)), key=lambda found: found.loss)
         return fit
 
     def without_idle_attributes(self, fit: Fit) -> Fit:

@@ -36,6 +36,12 @@ def test_conjugate_pairs_give_real_values(rng, device):
         np.testing.assert_allclose(values, oracle(p, x), atol=1e-10)
 
 
+@pytest.mark.parametrize("highest", [[1000], [300_000], [2000, 3], [1, 500, 2]])
+def test_the_nufft_takes_high_frequencies(rng, highest):
+    p, x = dk.TrigonometricPolynomial([highest], [1j]), rng.random((20, len(highest)))
+    np.testing.assert_allclose(p(x, method="nufft"), oracle(p, x), atol=1e-14 * max(highest))
+
+
 def test_whole_periods_cost_no_accuracy():
     assert dk.TrigonometricPolynomial([1001], [1])([2.0**40 + 0.25]) == pytest.approx(1j, abs=1e-12)
 
