@@ -15,7 +15,7 @@ from distkern.arrays import Array, to_host
 from distkern.density.exact import dense_block, own_rows
 from distkern.density.tree import FURTHEST, Tree, spatial_order
 from distkern.devices import CPU, DOUBLE_TOLERANCE, SINGLE_TOLERANCE, current_device
-from distkern.devices.cpu.descent import FAN, LEAF_ROWS, descend
+from distkern.devices.cpu.descent import FAN, descend
 from distkern.devices.cpu.profiles import compile_profile
 from distkern.devices.frames import DOUBLE, SINGLE
 from distkern.engine import Block
@@ -30,9 +30,13 @@ _LEAST_SUM = {SINGLE: 1e-20, DOUBLE: 1e-250}
 NEGLIGIBLE = 2 * _LEAST_SUM[SINGLE]
 # A kernel with an edge is widened by this much, so that a sum of 0 is certain however the coordinates were rounded.
 _EDGE = 1e-11
-# Measured on one core, each as a + b d: opening a parent, and summing a leaf.
-_PARENT_SECONDS, _LEAF_SECONDS = (5.5e-8, 6e-9), (1.5e-8, 1.2e-9)
+# Measured on one core, each as a + b d: opening a parent, and summing a point of a leaf.
+_PARENT_SECONDS, _LEAF_SECONDS = (5.5e-8, 6e-9), (1.6e-10, 1.6e-11)
 _PILOT_ROWS = 48
+# Targets descend in runs of so many neighbours, which want the same leaves.
+_NEIGHBOURS = 16
+# A tile for a GPU has at least this many rows, so that it outlasts its launch.
+_GPU_TILE_ROWS = 4096
 # Entries of a table of gaps between targets and boxes.
 _GAP_ENTRIES = 2**20
 # Squared distances at which a kernel is tabulated to find how far it reaches.
@@ -103,7 +107,7 @@ class Part:
         return descend(tree.layout(widest), profile, scaled, own, allowed, allowed * _LEAST_SUM[dtype])
 
     def _by_descent(self, dtype: np.dtype[Any], tree: Tree, scaled: Array, own: Array) -> Array:
-        order, sums = spatial_order(scaled), np.empty(len(scaled))
+        order, sums = spatial_order(scaled, _NEIGHBOURS), np.empty(len(scaled))
         sums[order] = self._descend(tree, dtype, scaled[order], own[order])[0]
         logs = self._logs(sums, dtype)
         if not self.kernel.profile(np.ones(1))[0]:
@@ -115,7 +119,8 @@ class Part:
         device = current_device()
         # A CPU sends only far targets this way, which are beyond float32.
         tolerance = DOUBLE_TOLERANCE if device is CPU else tolerance_for(self.rtol)
-        xp, level = device.xp, min(1 if device is CPU else 2, len(tree.levels) - 1)
+        xp, size = device.xp, tree.weights.shape[1]
+        level = min(1 if device is CPU or FAN * size >= _GPU_TILE_ROWS else 2, len(tree.levels) - 1)
         boxes, leaves = tree.levels[level], FAN**level
         low, high, mean = (xp.asarray(corner) for corner in (boxes.low, boxes.high, boxes.mean))
         with np.errstate(divide="ignore"):
@@ -127,7 +132,7 @@ class Part:
                 points = tree.leaves[part].transpose(0, 2, 1).reshape(-1, scaled.shape[1])
                 with np.errstate(divide="ignore"):
                     log_weights = np.log(tree.weights[part].ravel())
-                local = skipped[at] - part.start * LEAF_ROWS
+                local = skipped[at] - part.start * size
                 found = device.log_sums(tree.kernel, points, targets[at], log_weights, tolerance, local)
                 logs[at] = np.logaddexp(logs[at], to_host(found))
 
@@ -173,7 +178,7 @@ class Part:
             return np.inf, dense
         pilot = np.ascontiguousarray(self.tree.leaves[:: 1 + len(self.tree.leaves) // _PILOT_ROWS, :, 0])
         _, parents, leaves = self._descend(self.tree, self._dtype, pilot, np.full(len(pilot), -1))
-        leaf = _seconds(_LEAF_SECONDS, dimension) * (1 if self._dtype == SINGLE else 1.5)
+        leaf = _seconds(_LEAF_SECONDS, dimension) * self.tree.weights.shape[1] * (1 if self._dtype == SINGLE else 1.5)
         return (parents * _seconds(_PARENT_SECONDS, dimension) + leaves * leaf) / len(pilot), dense
 
     def _ways(self) -> list[Way]:

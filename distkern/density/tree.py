@@ -7,10 +7,12 @@ import numpy as np
 
 from distkern.arrays import Array, to_host
 from distkern.compiling import jit
-from distkern.devices.cpu.descent import FAN, LEAF_ROWS, Layout
+from distkern.devices.cpu.descent import FAN, Layout
 from distkern.devices.cpu.tiles import aligned_zeros
 from distkern.kernels import ScaledKernel
 
+# Small leaves skip the most. Large ones cost less to bound, which wins where a box is a loose bound anyway.
+_SMALL_LEAF, _LARGE_LEAF, _LOOSE_COLUMNS, _LOOSE_ROWS = 64, 256, 4, 2**16
 # A box is cut across its widest column, judged on so many of its points.
 _JUDGED = 48
 # Coordinates are cut off here, far past where any is trusted, so that their squares stay finite in float32.
@@ -39,17 +41,17 @@ def _select(keys: Array, order: Array, rank: int) -> None:
 
 
 @jit
-def spatial_order(points: Array) -> Array:
-    """An order in which each aligned run of 64 · 2^j points is a cell of a k-d tree."""
+def spatial_order(points: Array, leaf_rows: int) -> Array:
+    """An order in which each aligned run of leaf_rows · 2^j points is a cell of a k-d tree."""
     count, width = points.shape
-    order, keys, size = np.arange(count), np.empty(count), LEAF_ROWS
+    order, keys, size = np.arange(count), np.empty(count), leaf_rows
     while size < count:
         size *= 2
     pending = [(0, size)]
     while pending:
         start, size = pending.pop()
         stop = min(start + size, count)
-        if size == LEAF_ROWS:
+        if size == leaf_rows:
             continue
         pending.append((start, size // 2))
         if start + size // 2 >= stop:
@@ -70,13 +72,15 @@ def spatial_order(points: Array) -> Array:
 
 
 @jit
-def _columns(points: Array, order: Array) -> Array:
-    """(leaves, d, 64). The last leaf is filled up with its last point."""
-    count, width = -(-len(order) // LEAF_ROWS), points.shape[1]
-    leaves = aligned_zeros(count * width * LEAF_ROWS, points).reshape(count, width, LEAF_ROWS)
-    for i in range(count * LEAF_ROWS):
-        for column in range(width):
-            leaves[i // LEAF_ROWS, column, i % LEAF_ROWS] = points[order[min(i, len(order) - 1)], column]
+def _columns(points: Array, order: Array, leaf_rows: int) -> Array:
+    """(leaves, d, leaf_rows). The last leaf is filled up with its last point."""
+    count, width = -(-len(order) // leaf_rows), points.shape[1]
+    leaves = aligned_zeros(count * width * leaf_rows, points).reshape(count, width, leaf_rows)
+    for leaf in range(count):
+        for lane in range(leaf_rows):
+            row = order[min(leaf * leaf_rows + lane, len(order) - 1)]
+            for column in range(width):
+                leaves[leaf, column, lane] = points[row, column]
     return leaves
 
 
@@ -114,8 +118,8 @@ class Tree:
     origin: Array
     lengths: Array
     positions: Array  # where each row went, or -1 if it has no weight
-    leaves: Array  # (leaves, d, 64)
-    weights: Array  # (leaves, 64)
+    leaves: Array  # (leaves, d, leaf_rows)
+    weights: Array  # (leaves, leaf_rows)
     levels: tuple[Boxes, ...]  # from the leaves up
 
     @classmethod
@@ -127,10 +131,11 @@ class Tree:
         origin = np.median(points[:: 1 + len(points) // 255], axis=0).astype(np.float64)
         lengths = np.broadcast_to(kernel.lengths, len(origin))
         scaled = _scaled(points, origin, lengths)
-        order = spatial_order(scaled)
-        leaves = _columns(scaled, order)
+        leaf_rows = _LARGE_LEAF if len(origin) >= _LOOSE_COLUMNS and len(rows) >= _LOOSE_ROWS else _SMALL_LEAF
+        order = spatial_order(scaled, leaf_rows)
+        leaves = _columns(scaled, order, leaf_rows)
         positions[rows[order]] = np.arange(len(rows))
-        masses = np.zeros((len(leaves), LEAF_ROWS))
+        masses = np.zeros((len(leaves), leaf_rows))
         masses.flat[: len(rows)] = 1.0 if weights is None else weights[rows[order], 0]
         levels = [Boxes.around(leaves, leaves, leaves, masses, 0.0)]
         while len(levels[-1].mass) > FAN:

@@ -48,6 +48,7 @@ def eager(monkeypatch):
     for module, name in [(scoring, "_SMALL_PAIRS"), (parts, "_ROW_SECONDS"), (parts, "_ENTRY_SECONDS")]:
         monkeypatch.setattr(module, name, 0)
     monkeypatch.setattr(parts, "_LEAST_ROWS", 0)
+    monkeypatch.setattr("distkern.density.tree._LOOSE_ROWS", 500)
     monkeypatch.setattr(Part, "target_seconds", (1e-6, 1.0))
 
 
@@ -123,7 +124,7 @@ def test_a_distant_cluster_spoils_nothing(kernel, outlier, eager, rng):
 @given(st.integers(1, 700), st.integers(1, 5), st.integers(1, 1000))
 def test_the_spatial_order_is_a_permutation_despite_ties(rows, dimension, values):
     points = np.random.default_rng(rows).integers(values, size=(rows, dimension)).astype(float)
-    order = spatial_order(points)
+    order = spatial_order(points, 64)
     assert sorted(order) == list(range(rows))
     if dimension == 1:
         assert all(points[order[:cut]].max() <= points[order[cut:]].min() for cut in range(64, rows, 64))

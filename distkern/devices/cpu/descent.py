@@ -9,27 +9,30 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from distkern.arrays import Array
 from distkern.compiling import cached, jit_reordered
 from distkern.devices.cpu.profiles import CompiledProfile, apply_profile
-from distkern.devices.cpu.tiles import aligned_zeros
+from distkern.devices.cpu.tiles import ROW_BLOCK, aligned_zeros
 from distkern.devices.cpu.vectors import Memory, Value, Variable, emitted, loop
 
-LEAF_ROWS = 64
 # Boxes under one parent, which are bounded together.
 FAN = 16
-# Targets that share each leaf while it is in the cache: one for each bit of a mask.
-_COMPANY = 64
-# A target sums so many leaves at once, to learn the size of its sum. Later ones wait for its company.
-_EAGER_LEAVES = 24
+# Targets that share each leaf while it is in the cache. They go to the profile by words of a mask, a bit for each.
+_WORD, _WORDS = 16, 32
+_COMPANY = _WORD * _WORDS
+# A target sums leaves of so many points at once, to learn the size of its sum. Later ones wait for its company.
+_EAGER_ROWS = 1024
 # Coordinates are moved so many at a time, which reads and writes a little past a row.
 _STEP = 8
 # Covers the rounding of a box's mean, which can hide a near point of very small weight.
 _SHARE_SLACK = 1e-6
+# A box is never opened if its uncertainty is this share of what is left of half the allowance.
+_DROPPED = 1 / 512
 # Partial sums that each target keeps.
-_PARTS = 16
+_PARTS = 8
 # Boxes wait in one list for each binary exponent of their uncertainty. A sum is at most the number of points.
 _TOP_EXPONENT = 1023 + 40
 
@@ -53,12 +56,20 @@ def _box_distances(
 
 
 @emitted
-def _box_bounds(bounds: Memory, tile: Memory, masses: Memory, slot: Value) -> None:
-    """The lower bounds, then how far above them the upper ones lie."""
+def _box_bounds(bounds: Memory, tile: Memory, masses: Memory, slot: Value, negligible: Value, kept: Memory) -> None:
+    """The lower bounds; how far above them the upper ones lie; and the sums of both where the latter is negligible.
+
+    `kept` gets a bit for each of the other boxes.
+    """
     near, far, middle, share = (tile.load(i * FAN, FAN).to_float(64) for i in (0, 1, 2, 4))
     mass = masses.load(slot, FAN)
-    bounds.store(0, mass * middle)
-    bounds.store(FAN, mass * ((near - far) * share + (far - middle)).at_least(0))
+    low, gap = mass * middle, mass * ((near - far) * share + (far - middle)).at_least(0)
+    matters = gap.compare(">", negligible)
+    for i, values in enumerate((low, gap)):
+        bounds.store(i * FAN, values)
+        bounds.add(2 * FAN + i, values.unless(matters, 0).folded(1))
+    builder = tile.builder
+    kept.store(0, Value(builder, builder.zext(builder.bitcast(matters.raw, ir.IntType(FAN)), ir.IntType(64))))
 
 
 @emitted
@@ -71,29 +82,33 @@ def _leaf_distances(
     company: Memory,
     count: Value,
     width: Value,
+    size: Value,
     offsets: Memory,
 ) -> None:
     """tile[j] = q from target company[j] to a leaf's points, which are stored relative to the leaf's centre."""
     with loop(count) as row, loop(width, _STEP) as column:
         offset = targets.load(company.load(row) * width + column, _STEP) - centres.load(leaf * width + column, _STEP)
         offsets.store(row * width + column, offset.to_float(offsets.bits))
-    together = max(1, 4 * leaves.panel_lanes // LEAF_ROWS)
-    with loop(count, together) as row:
-        starts = [(row + i).at_most(count - 1) * width for i in range(together)]
-        totals = [Variable(leaves.zeros(LEAF_ROWS)) for _ in starts]
+    lanes = leaves.panel_lanes
+    with loop(size, lanes) as strip, loop(count, ROW_BLOCK) as row:
+        starts = [(row + i).at_most(count - 1) * width for i in range(ROW_BLOCK)]
+        totals = [Variable(leaves.zeros(lanes)) for _ in starts]
         with loop(width) as column:
-            entries = leaves.load((leaf * width + column) * LEAF_ROWS, LEAF_ROWS)
+            entries = leaves.load((leaf * width + column) * size + strip, lanes)
             for start, total in zip(starts, totals, strict=True):
                 difference = entries - offsets.load(start + column)
                 total.value = total.value + difference * difference
         for i, total in enumerate(totals):
-            tile.store((row + i) * LEAF_ROWS, total.value.to_float(tile.bits))
+            tile.store((row + i) * size + strip, total.value.to_float(tile.bits))
 
 
 @emitted
-def _add_leaf(partial: Memory, at: Value, tile: Memory, start: Value, weights: Memory, leaf: Value) -> None:
-    products = tile.load(start, LEAF_ROWS) * weights.load(leaf * LEAF_ROWS, LEAF_ROWS)
-    partial.add(at, products.folded(_PARTS))
+def _add_leaf(partial: Memory, at: Value, tile: Memory, row: Value, weights: Memory, leaf: Value, size: Value) -> None:
+    lanes = tile.panel_lanes
+    total = Variable(tile.zeros(lanes))
+    with loop(size, lanes) as strip:
+        total.value = total.value + tile.load(row * size + strip, lanes) * weights.load(leaf * size + strip, lanes)
+    partial.add(at, total.value.folded(_PARTS))
 
 
 @jit_reordered
@@ -112,11 +127,11 @@ class Layout(NamedTuple):
     spreads: Array  # (slots,) the mean squared distance from the mean
     below: Array  # (slots,) the group of a box's children
     above: Array  # (groups,) the slot of a group's parent, or -1
-    leaves: Array  # (leaves, d, LEAF_ROWS) float64
+    leaves: Array  # (leaves, d, size) float64, with a size that is a multiple of 64
     near_leaves: Array  # the same less `centres`, in the type of the arithmetic
     centres: Array  # (leaves, d); 0 for a wide leaf
     wide: Array  # (leaves,) whether float32 would round its points too far
-    weights: Array  # (leaves, LEAF_ROWS) in the type of the arithmetic
+    weights: Array  # (leaves, size) in the type of the arithmetic
 
 
 def _padded(rows: Array) -> Array:
@@ -132,11 +147,15 @@ def descend(
     """
     sums, slots, levels = np.zeros(len(targets)), len(layout.masses), _TOP_EXPONENT + 1
     like = np.empty(0, layout.weights.dtype)
-    tiles = aligned_zeros(_COMPANY * LEAF_ROWS, like), aligned_zeros(5 * FAN, like)
-    bounds, partial = aligned_zeros(2 * FAN, sums), aligned_zeros(_COMPANY * _PARTS, sums)
+    tiles = aligned_zeros(_WORD * layout.weights.shape[1], like), aligned_zeros(5 * FAN, like)
+    bounds, partial = aligned_zeros(2 * FAN + 2, sums), aligned_zeros(_COMPANY * _PARTS, sums)
     lists = np.full(levels, -1), np.empty(slots, np.int64), np.empty(slots), np.zeros(levels), np.zeros(levels)
-    marks = np.empty(_COMPANY, np.int64), np.zeros(len(layout.wide), np.int64), np.zeros(len(layout.above), np.int64)
-    offsets = [np.empty(_COMPANY * targets.shape[1] + _STEP, dtype) for dtype in (like.dtype, np.float64)]
+    marks = (
+        np.empty(_WORD, np.int64),
+        np.zeros((len(layout.wide), _WORDS), np.uint16),
+        np.zeros(len(layout.above), np.int64),
+    )
+    offsets = [np.empty(_WORD * targets.shape[1] + _STEP, dtype) for dtype in (like.dtype, np.float64)]
     scratch = (*tiles, *offsets, bounds, bounds.view(np.int64), partial), lists, marks
     layout, targets = layout._replace(centres=_padded(layout.centres)), _padded(targets)
     parents, leaves = _descend(layout, scratch, profile.address, profile.constants, targets, own, rtol, floor, sums)
@@ -164,54 +183,54 @@ def _descend(
     # For each leaf, the targets that wait for it; for each group, 1 + the lane that holds the point left out.
     company, waiting, holds_own = scratch[2]
     width, leaf_count, root = targets.shape[1], len(wide), len(above) - 1
-    opened_parents = opened_leaves = 0
+    size, opened_parents, opened_leaves = weights.shape[1], 0, 0
 
-    def add_leaf(leaf: int, first: int, mask: int) -> None:
+    def add_leaf(leaf: int, first: int, word: int, mask: int) -> None:
         count = 0
         while mask:
-            company[count] = first + trailing_zeros(mask)
+            company[count] = first + word * _WORD + trailing_zeros(mask)
             count, mask = count + 1, mask & (mask - 1)
         if wide[leaf]:
-            _leaf_distances(tile, leaves, leaf, centres, targets, company, count, width, wide_offsets)
+            _leaf_distances(tile, leaves, leaf, centres, targets, company, count, width, size, wide_offsets)
         else:
-            _leaf_distances(tile, near_leaves, leaf, centres, targets, company, count, width, offsets)
-        apply_profile(profile, tile, count * LEAF_ROWS, constants)
+            _leaf_distances(tile, near_leaves, leaf, centres, targets, company, count, width, size, offsets)
+        apply_profile(profile, tile, count * size, constants)
         for row in range(count):
-            if own[company[row]] // LEAF_ROWS == leaf:
-                tile[row * LEAF_ROWS + own[company[row]] % LEAF_ROWS] = 0
-            _add_leaf(partial, (company[row] - first) * _PARTS, tile, row * LEAF_ROWS, weights, leaf)
+            if np.uint64(own[company[row]] - leaf * size) < size:
+                tile[row * size + own[company[row]] - leaf * size] = 0
+            _add_leaf(partial, (company[row] - first) * _PARTS, tile, row, weights, leaf, size)
 
     def mark_own(i: int, present: int) -> None:
-        slot = own[i] // LEAF_ROWS
+        slot = own[i] // size
         while slot >= 0:
             holds_own[slot // FAN], slot = present * (1 + slot % FAN), above[slot // FAN]
-
-    def level_of(negligible: float) -> int:
-        """All boxes together up to this level are below that, so they need no order."""
-        bounds[0] = negligible / (2 * len(masses))
-        return bits[0] >> 52  # type: ignore[no-any-return]
 
     for first in range(0, len(targets), _COMPANY):
         first_leaf, last_leaf = leaf_count, -1
         for i in range(first, min(first + _COMPANY, len(targets))):
             mark_own(i, 1)
             top = bottom = _TOP_EXPONENT
-            group, lowest, eager, promised, at = root, level_of(floor), _EAGER_LEAVES, 0.0, (i - first) * _PARTS
+            group, allowed, eager, promised, at = root, floor, _EAGER_ROWS // size, 0.0, (i - first) * _PARTS
+            bounds[2 * FAN :] = 0
             while True:
                 if group >= 0:
                     opened_parents += 1
                     _box_distances(box_tile, boxes, targets, i, width, spreads, group * FAN)
                     apply_profile(profile, box_tile, 4 * FAN, constants)
-                    _box_bounds(bounds, box_tile, masses, group * FAN)
+                    negligible = -1.0 if holds_own[group] else (allowed / 2 - bounds[2 * FAN + 1]) * _DROPPED
+                    _box_bounds(bounds, box_tile, masses, group * FAN, negligible, company)
                     if holds_own[group]:
                         bounds[holds_own[group] - 1], bounds[FAN + holds_own[group] - 1] = 0, np.inf
-                    for lane in range(FAN):
-                        level = np.uint64(min(top, max(bits[FAN + lane] >> 52, lowest)))
-                        child = np.uint64(group * FAN + lane)
-                        links[child], heads[level], slot_lows[child] = heads[level], child, bounds[lane]
-                        lows[level] += bounds[lane]
-                        gaps[level] += bounds[FAN + lane]
-                    bottom, group = min(bottom, lowest), -1
+                    kept = company[0]
+                    while kept:
+                        lane, kept = np.uint64(trailing_zeros(kept)), kept & (kept - 1)
+                        low, gap, child = bounds[lane], bounds[np.uint64(FAN) + lane], np.uint64(group * FAN) + lane
+                        level = min(top, max(bits[np.uint64(FAN) + lane] >> 52, 0))
+                        bottom, place = min(bottom, level), np.uint64(level)
+                        links[child], heads[place], slot_lows[child] = heads[place], child, low
+                        lows[place] += low
+                        gaps[place] += gap
+                    group = -1
                 slot = heads[top]
                 if slot >= 0:
                     heads[top] = links[slot]
@@ -219,28 +238,29 @@ def _descend(
                         group = below[slot]
                         continue
                     opened_leaves += 1
+                    word, bit = divmod(i - first, _WORD)
                     if eager:
                         eager -= 1
-                        add_leaf(slot, first, 1 << (i - first))
+                        add_leaf(slot, first, word, 1 << bit)
                     else:
-                        waiting[slot] |= 1 << (i - first)
+                        waiting[slot, word] |= 1 << bit
                         promised += slot_lows[slot]
                         first_leaf, last_leaf = min(first_leaf, slot), max(last_leaf, slot)
                     continue
                 lows[top] = gaps[top] = 0.0
                 while top >= bottom and heads[top] < 0:
                     top -= 1
-                sums[i] = _total(lows, bottom, top + 1)
-                allowed = max(rtol * (sums[i] + promised + _total(partial, at, at + _PARTS)), floor)
-                if not _total(gaps, bottom, top + 1) > allowed:
+                sums[i] = bounds[2 * FAN] + _total(lows, bottom, top + 1)
+                allowed = max(rtol * (sums[i] + promised + _total(partial, at, at + _PARTS)), allowed)
+                if top < bottom or not bounds[2 * FAN + 1] + _total(gaps, bottom, top + 1) > allowed:
                     break
-                lowest = min(top, level_of(allowed))
             heads[bottom : top + 1], lows[bottom : top + 1], gaps[bottom : top + 1] = -1, 0.0, 0.0
             mark_own(i, 0)
         for leaf in range(first_leaf, last_leaf + 1):
-            if waiting[leaf]:
-                add_leaf(leaf, first, waiting[leaf])
-                waiting[leaf] = 0
+            for word in range(_WORDS):
+                if waiting[leaf, word]:
+                    add_leaf(leaf, first, word, np.int64(waiting[leaf, word]))
+                    waiting[leaf, word] = 0
         for i in range(first, min(first + _COMPANY, len(targets))):
             sums[i] += _total(partial, (i - first) * _PARTS, (i - first + 1) * _PARTS)
         partial[:] = 0
