@@ -1,5 +1,6 @@
 """Small calls: a sum over 300 points, and the first result in a fresh process with a warm and a cold cache."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -22,6 +23,7 @@ def main():
     ours, _ = timed(lambda: dk.kernel_sum(points, kernel=dk.Gaussian(1)), repeats=200)
     dense, _ = timed(lambda: np.exp(-0.5 * cdist(points, points, "sqeuclidean")).sum(axis=1), repeats=200)
     table.row("a sum over 300 points", ours, "the dense SciPy expression", dense, ours / dense)
+    compileall.compile_dir(dk.__path__[0], quiet=1)  # As an installer does.
     with tempfile.TemporaryDirectory() as cache:
 
         def fresh(code, repeats):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import distkern
+from docs import make_api
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -42,3 +43,7 @@ def test_docstring_examples(tmp_path, monkeypatch):
     results = [doctest.testmod(importlib.import_module(name)) for name in modules]
     assert sum(result.attempted for result in results) > 10
     assert sum(result.failed for result in results) == 0
+
+
+def test_the_api_reference_is_up_to_date():
+    assert make_api.PAGE.read_text(encoding="utf-8") == make_api.render(), "run `make api`"
