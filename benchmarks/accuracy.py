@@ -1,5 +1,6 @@
 """Is `rtol` met, and is the reported error honest? Every result is compared with a float64 sum at all targets."""
 
+import contextlib
 from collections import defaultdict
 
 import numpy as np
@@ -13,27 +14,35 @@ METHODS = ("auto", "sliced", "fourier", "landmarks", "features")
 ROUNDING = {"float32": 2e-6, "float64": 1e-11}
 
 
+def measure(case, function, methods):
+    """Yields the method, a column of the table, and one entry for it."""
+    truth = case.truth(function)
+    for method in methods:
+        for rtol in RTOLS:
+            try:
+                result = case.run(function, method=method, rtol=rtol)
+            except ValueError:  # A tighter rtol would be refused too.
+                yield method, "refused", rtol
+                break
+            error = relative_error(result.values, truth)
+            yield method, "used", error / rtol
+            if result.method != "exact" and error > ROUNDING["float32" if rtol >= 1e-4 else "float64"]:
+                yield method, "honesty", result.error / error
+            if error > rtol:
+                print(f"{case.label}, rtol={rtol:g}: {result} {result.details}, true error {error:.2g}", flush=True)
+
+
 def main():
-    settings = options(__doc__, cases=156, first=0, seconds=0.2, methods=",".join(METHODS), gradients=0, verbose=0)
+    settings = options(__doc__, cases=156, first=0, seconds=0.2, methods=",".join(METHODS), gradients=0)
     count, seconds = (4, 0.02) if settings.quick else (settings.cases, settings.seconds)
     function = dk.kernel_gradient if settings.gradients else dk.kernel_sum
-    found = defaultdict(lambda: defaultdict(list))
-    for case in cases(settings.data, count, rows_for(seconds), settings.first):
-        truth = case.truth(function)
-        for method in settings.methods.split(","):
-            for rtol in RTOLS:
-                try:
-                    result = case.run(function, method=method, rtol=rtol)
-                except ValueError:  # A tighter rtol would be refused too.
-                    found[method]["refused"].append(rtol)
-                    break
-                error = relative_error(result.values, truth)
-                found[method]["used"].append(error / rtol)
-                measurable = result.method != "exact" and error > ROUNDING["float32" if rtol >= 1e-4 else "float64"]
-                if measurable:
-                    found[method]["honesty"].append(result.error / error)
-                if error > rtol or settings.verbose > (not measurable or 0.5 < result.error / error < 2):
-                    print(f"{case.label}, rtol={rtol:g}: {result} {result.details}, true error {error:.2g}", flush=True)
+    found, done = defaultdict(lambda: defaultdict(list)), 0
+    with contextlib.suppress(KeyboardInterrupt):  # Stopped early, it reports the cases that it finished.
+        for case in cases(settings.data, count, rows_for(seconds), settings.first):
+            for method, column, entry in list(measure(case, function, settings.methods.split(","))):
+                found[method][column].append(entry)
+            done += 1
+    print(f"{done} cases")
     table = Table("method", "sums", "rtol met", "worst error / rtol", "above rounding", "reported within 2x", "refused")
     for method, seen in found.items():
         used, honesty = np.array(seen["used"]), np.array(seen["honesty"])

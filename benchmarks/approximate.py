@@ -35,6 +35,17 @@ def letter(settings):
         table.row(*cells)
 
 
+def residual(settings):
+    points = dataset(settings.data, "letter")
+    if points is None:
+        return
+    table = Table("kernel", "320 directions", "256 landmarks", "both")
+    for kernel in (dk.Gaussian("median"), dk.Laplace("median"), dk.Riesz()):
+        exact = dk.kernel_sum(points, kernel=kernel).values
+        methods = dk.Sliced(320), dk.Landmarks(256), dk.Landmarks(256, 320)
+        table.row(kernel, *(relative_error(dk.kernel_sum(points, kernel=kernel, method=m), exact) for m in methods))
+
+
 def cpu_seconds(case, **arguments):
     """On one thread, so that other load matters little. A short run is repeated, once its designs are cached."""
     start = time.process_time()
@@ -96,9 +107,9 @@ def scaling(settings):
 
 
 def main():
-    settings = options(__doc__, parts="letter,grid,scaling", cases=39, first=0, seconds=1.2)
+    settings = options(__doc__, parts="letter,residual,grid,scaling", cases=39, first=0, seconds=1.2)
     for part in settings.parts.split(","):
-        {"letter": letter, "grid": grid, "scaling": scaling}[part](settings)
+        {"letter": letter, "residual": residual, "grid": grid, "scaling": scaling}[part](settings)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from distkern.sums.sizing.ladder import Ladder, Setting
 from distkern.sums.sizing.pilot import Pilot, sample_size
 from distkern.sums.sizing.search import Search
 from distkern.sums.sketch import Sketch
-from distkern.sums.sketching import Estimate, estimate, exact_values, plan_sketch, probing
+from distkern.sums.sketching import Estimate, estimate, exact_values, keeps_its_sign, plan_sketch, probing
 from distkern.sums.survey import PROBES, Survey, most_drawn, plan_survey, survey
 
 DEFAULT_RTOL = 1e-3
@@ -38,7 +38,7 @@ def unbounded_terms(problem: Problem) -> bool:
 
 
 def plan_probes(problem: Problem) -> Phase:
-    pairwise = Pairwise.of(problem, problem.weights is None and problem.kernel.decays)
+    pairwise = Pairwise.of(problem, problem.weights is None and keeps_its_sign(problem.kernel))
     return plan_rows([problem.sources, problem.weights], Work("probes and pilot", PROBES * pairwise.seconds(problem)))
 
 

@@ -16,7 +16,7 @@ from distkern.devices import SINGLE_TOLERANCE
 from distkern.engine import Block, Phase, Work, fold, map_rows, plan_rows
 from distkern.engine.blocks import Inputs
 from distkern.engine.threads import single_threaded_blas
-from distkern.kernels import Kernel
+from distkern.kernels import Kernel, Riesz
 from distkern.sums.exact import Pairwise, finished
 from distkern.sums.problem import Problem, weighted
 from distkern.sums.sketch import Batch, Shelved, Sketch, batches, shelves
@@ -46,9 +46,13 @@ def _sketch_block(batch: Batch, far: Array, pairwise: list[Pairwise | None], pro
     return batch.of(points, weights), at_probes, near and near(points, probes, weights)
 
 
+def keeps_its_sign(kernel: Kernel) -> bool:
+    return kernel.decays or isinstance(kernel, Riesz)
+
+
 def probing(problem: Problem, survey: Survey) -> Pairwise:
     """The arithmetic for exact values: float32 only where no terms cancel."""
-    one_sign = not survey.signed and not problem.gradient and problem.kernel.decays
+    one_sign = not survey.signed and not problem.gradient and keeps_its_sign(problem.kernel)
     return Pairwise.of(problem, one_sign and (problem.rtol or 0) >= SINGLE_TOLERANCE)
 
 
