@@ -100,8 +100,9 @@ def _harmless_stride(thinning: Thinning, source: Source, size: int, count: int) 
     Under a bounded kernel, m rows have a mean squared error of at most K(0) / m, however the input is distributed.
     """
     kernel = thinning.kernel
-    bounded = isinstance(kernel, Compiled) and kernel.kernel.decays
-    if not bounded or source.weights is not None or source.count < 8 * _ERROR_RATIO * size:
+    if not isinstance(kernel, Compiled) or not kernel.kernel.decays:
+        return Stride()
+    if source.weights is not None or source.count < 8 * _ERROR_RATIO * size:
         return Stride()
     trial = source.draw(count, thinning.seed, "trial")
     choose = partial(_choose, kernel, size, _FEW_PASSES, thinning.seed, None)

@@ -97,7 +97,7 @@ def _gram_schmidt(inverse: Array, shares: Array, uniforms: Array, left: int) -> 
     """Walks until `left` points are undecided. Fixing a point takes a rank-one term from `inverse`, kept in `terms`."""
     count = len(shares)
     terms, direction, moving = np.empty((count, count)), np.empty(count), np.ones(count, np.bool_)
-    fixed, pivot = np.int64(0), count - 1
+    fixed, pivot = 0, count - 1
     _reduced_row(inverse, terms, fixed, pivot, direction)
     while count - fixed > left:
         if not moving[pivot]:
