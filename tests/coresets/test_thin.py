@@ -1,4 +1,5 @@
 import tracemalloc
+from functools import partial
 
 import dask.config
 import numpy as np
@@ -14,6 +15,7 @@ from distkern.coresets.compress import Compression, Thinning
 from distkern.coresets.evaluators import Compiled
 from distkern.coresets.halving import HALVERS
 from distkern.coresets.source import Source
+from distkern.coresets.tree import Node
 from distkern.coresets.weighting import optimal_weights
 from distkern.data import as_points
 from tests import oracle
@@ -225,6 +227,22 @@ def test_chunks_and_workers_change_no_bit(options, weights, rng, store, cluster)
     np.testing.assert_array_equal(stored.indices, held.indices)
     np.testing.assert_array_equal(stored.weights, held.weights)
     assert not np.array_equal(other.indices, held.indices)
+
+
+def test_a_stopped_call_resumes_after_its_tree(rng, monkeypatch, tmp_path):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    call = partial(dk.thin, rng.normal(size=(5000, 2)), 20, kernel=KERNEL, method="compress++")
+    expected = call().indices
+    with dask.config.set({"distkern.checkpoints": str(tmp_path), "distkern.checkpoint-after": 0}):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+            patch.setattr(methods, "split_and_swap", stop)
+            call()
+        reductions = []
+        monkeypatch.setattr(Node, "rng", lambda *node: reductions.append(node))
+        np.testing.assert_array_equal(call().indices, expected)
+    assert not reductions
 
 
 def test_the_tree_has_the_published_shape_and_a_bounded_root():
