@@ -1,6 +1,7 @@
 """`KernelDensity`: f(y) = Σ_n w_n K((y - x_n) / h) / (Σ_n w_n ∫ K), scored as log f."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -184,6 +185,9 @@ class KernelDensity(HidesCredentials, DensityMixin, BaseEstimator):  # type: ign
 
     def _batches(self, targets: Points, leave_out: bool, output: Output | None = None) -> Iterator[tuple[int, Array]]:
         self._held.check()
+        if (self.rtol or 0.0) != self._density.rtol:  # As in scikit-learn, a new tolerance needs no new fit.
+            check_rtol(self.rtol)
+            self._density = replace(self._density, rtol=self.rtol or 0.0)
         yield from self._density.batches(targets, leave_out, output)
         self._held.check(stores_only=True)  # Another program may have written meanwhile.
 
@@ -253,5 +257,5 @@ class KernelDensity(HidesCredentials, DensityMixin, BaseEstimator):  # type: ign
         check_writable(path, True, [table.location for table in tables if table], storage_options)
         tried = (self.candidates_, self.candidate_scores_) if hasattr(self, "candidates_") else ()
         fields = {"kernel": self.kernel_, "bandwidth": self.bandwidth_, "tried": tried, "index": self._density.index}
-        saved = SavedDensity.of(self._fitted_with, self._held, **fields)
+        saved = SavedDensity.of(self._fitted_with | {"rtol": self.rtol}, self._held, **fields)
         saved.save(path, overwrite=overwrite, storage_options=storage_options)

@@ -1,5 +1,9 @@
 """Small inputs whose answers are known to 50 digits, each a fault that some library has had."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -121,3 +125,14 @@ def test_offsets_cancel_no_digits(offset, dtype):
     points = column(offset + np.arange(3)).astype(dtype)
     scores = dk.KernelDensity(1, method="exact", normalize=False).fit(points).score_samples(points)
     assert_within(3 * np.exp(scores), [1.74186594, 2.21306132, 1.74186594], 1e-5)
+
+
+def test_fresh_processes_share_an_empty_compile_cache_without_a_compiler(tmp_path):
+    script = "import distkern as dk; print(dk.KernelDensity(1).fit([[0], [1], [3]], None, [1, 2, 5]).score([[1]]))"
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PATH": ""}
+    processes = [
+        subprocess.Popen([sys.executable, "-c", script], env=environment, stdout=subprocess.PIPE) for _ in range(4)
+    ]
+    outputs = [process.communicate()[0] for process in processes]
+    assert_within([float(output) for output in outputs], -1.8095593631, 1e-9)
+    assert any(tmp_path.rglob("*.nbc"))

@@ -212,6 +212,13 @@ def test_omitted_rows_stay_aligned_through_batches_of_a_store(store, tmp_path, r
     assert len(density.lowest(10**6, points).indices) == whole.sum()
 
 
+def test_a_new_tolerance_needs_no_new_fit(rng):
+    points = rng.normal(size=(12_000, 1))
+    density = dk.KernelDensity(0.1, rtol=0.1, normalize=False).fit(points)
+    scores = density.set_params(rtol=1e-8).score_samples(points[:400])
+    assert_within(scores[:20], log_means(dk.Gaussian(0.1), points, points[:20]), 1e-8)
+
+
 def test_lowest_breaks_ties_by_row():
     assert dk.KernelDensity(1).fit([[0]]).lowest(3, [[5], [1], [-5], [5], [9]]).indices.tolist() == [4, 0, 2]
 
