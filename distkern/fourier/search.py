@@ -32,6 +32,8 @@ _FIRST_SAMPLES, _FIRST_LATTICES, _GROWTH = 400, 6, 0.25
 _ABUNDANT, _FEWEST_TO_STALL = 36, 2500
 # A bin that is so many times the smallest term, and the typical bin, holds a term that no candidate matches.
 _SPIKE = 6
+# Truncation alone leaves no bin above two of the smallest terms plus this many typical bins.
+_NOISE_PEAK = 4
 # The first peel after growth only aims to cut the error by this factor, since growth may then go on. A peel has
 # failed if it leaves more than this share.
 _PEEL_GAIN, _LEAST_GAIN = 0.1, 0.9
@@ -55,16 +57,19 @@ class Measure:
     uncertainty: float  # its standard error
     total: float  # the mean square of f
     spike: bool  # whether the residual holds a term far larger than the smallest that was kept
+    missed: bool  # whether it holds one that is larger at all, beyond doubt
 
     @classmethod
     def of(cls, terms: Terms, fresh: list[tuple[Array, Lattice]]) -> "Measure":
         residuals = [terms.removed_from(*pair) for pair in fresh]
         squares = np.abs(np.concatenate([scipy.fft.ifft(bins, norm="forward") for bins in residuals])) ** 2
         square, smallest = float(squares.mean()), np.abs(terms.coefficients[-1:]).sum()
-        spike = all(abs(bins).max() > _SPIKE * max(smallest, math.sqrt(energy(bins) / len(bins))) for bins in residuals)
+        levels = [(abs(bins).max(), math.sqrt(energy(bins) / len(bins))) for bins in residuals]
+        spike = all(top > _SPIKE * max(smallest, typical) for top, typical in levels)
+        missed = all(top > 2 * smallest + _NOISE_PEAK * typical for top, typical in levels)
         # The coefficients give the norm far more precisely than the samples of a peaked function do.
         total = energy(terms.coefficients) + square
-        return cls(square, float(squares.std()) / math.sqrt(len(squares)), total, spike)
+        return cls(square, float(squares.std()) / math.sqrt(len(squares)), total, spike, missed)
 
     @property
     def error(self) -> float:
@@ -124,9 +129,9 @@ class Search:
             self.measure = Measure.of(self.result, fresh)
             if close and self.measure.within(self.rtol):
                 return True
-            spikes = spikes + 1 if self.measure.spike else 0
-            if full:
-                return not spikes
+            spikes = spikes + 1 if (self.measure.missed if full else self.measure.spike) else 0
+            if full and not spikes:
+                return True
             if spikes > 2 or samples >= max(_ABUNDANT * found, _FEWEST_TO_STALL):
                 return False
 

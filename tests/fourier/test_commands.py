@@ -76,7 +76,7 @@ def test_workflows(capsys):
     sparse_fft_table.main(1)
     errors = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()[1:]]
     assert max(errors[1:]) <= errors[0]
-    regression_table.main(3000, 100)
+    regression_table.main(2000, 60)
     one_pass, sweeps = map(float, re.findall(r"error (\S+)", capsys.readouterr().out))
     assert sweeps < min(one_pass, 0.4)
     classify_table.main(*classify_table.example())

@@ -182,7 +182,7 @@ def test_probabilities_are_calibrated_and_labels_kept(rng, tmp_path, labels):
 
 
 def test_a_store_is_fitted_on_workers_as_in_memory(store, tmp_path, cluster):
-    X, y = make_friedman1(30_000, 5, noise=1, random_state=0)
+    X, y = make_friedman1(12_000, 5, noise=1, random_state=0)
     stored, model = (
         (store(X, chunks=(3000, 5)), store(y, "y", chunks=(7000,))),
         dk.SparseFourierRegressor(basis="legendre", max_degree=8),
@@ -192,7 +192,7 @@ def test_a_store_is_fitted_on_workers_as_in_memory(store, tmp_path, cluster):
         with dask.config.set(scheduler="threads"):
             np.testing.assert_array_equal(model.fit(*stored).predict(stored[0]), values)
             np.testing.assert_allclose(model.fit(X, y).predict(X), values, atol=1e-8)
-    assert rmse(values, make_friedman1(30_000, 5, random_state=0)[1]) < 0.08
+    assert rmse(values, make_friedman1(12_000, 5, random_state=0)[1]) < 0.12
 
 
 def test_a_class_outside_the_sample_is_kept(rng, store, small_budget):

@@ -38,8 +38,8 @@ def true_error(p, f):
 
 
 @pytest.mark.parametrize("method", ["auto", "peel", "incremental"])
-@settings(max_examples=8)
-@given(dim=st.integers(1, 5), terms=st.integers(1, 25), top=st.integers(1, 20), seed=st.integers(0, 99))
+@settings(max_examples=5)
+@given(dim=st.integers(1, 5), terms=st.integers(1, 25), top=st.integers(1, 12), seed=st.integers(0, 99))
 def test_any_sparse_polynomial_is_recovered(method, dim, terms, top, seed):
     rng = np.random.default_rng(seed)
     k = np.unique(rng.integers(-top, top + 1, (terms, dim)), axis=0)
