@@ -56,7 +56,7 @@ def test_a_sketch_larger_than_the_budget_goes_in_batches(method, columns, rng):
 @pytest.mark.parametrize(
     ("method", "dimension", "columns", "gradient"),
     [
-        ("auto", 8, 1, False),
+        ("landmarks", 8, 1, False),
         (dk.Sliced(40, "iid"), 8, 12, False),
         (dk.Sliced(40, "iid"), 8, 1, True),
         (dk.Landmarks(500, 8), 8, 1, False),
