@@ -9,7 +9,7 @@ from distkern.spectral import KernelSpectrum
 
 
 def run(store: str, folder: Path) -> Iterator[str]:
-    quadrature = sparsify(store, kernel=Gaussian("median"), mass=0.95, tol=1e-6)
+    quadrature = sparsify(store, kernel=Gaussian("median"), mass=0.9, tol=1e-4)
     quadrature.save(folder / "quadrature.zarr")
     error = (2 * quadrature.rescaled().discrepancy / quadrature.energy) ** 0.5
     yield (
