@@ -71,6 +71,7 @@ def test_a_file_as_people_save_it_gives_the_clean_numbers(form, file):
         ("x\n1,5\n2,5\n", {"decimal": ","}, [[1.5], [2.5]]),
         ("100 200\n300 400\n", {"decimal": "."}, [[100, 200], [300, 400]]),
         ("0,1\n0.5,1.5\n2.5,3.5\n", {"header": 1}, [[0.5, 1.5], [2.5, 3.5]]),
+        ("Depths\n5 m down\n1\n2\n3\n", {"header": 2}, [[1], [2], [3]]),
         ("who,Ada\nname,x\na,1\nb,2\n", {"header": 2}, [[1], [2]]),
         ("é,x\nà,1\n".encode("latin-1"), {"encoding": "latin-1"}, [[1]]),
     ],
@@ -109,6 +110,11 @@ def test_a_store_is_replaced_only_by_a_finished_one(file, out, monkeypatch):
         dk.ingest(file("x\n" + "1\n" * 20_000 + "end\n"), out, overwrite=True)
     assert zarr.open(out, mode="r")[:].tolist() == [[7]]
     assert {path.name for path in out.parent.iterdir()} == {"out.zarr", "table.csv"}
+
+
+def test_a_single_column_tells_blanks_from_empty_rows(file, out):
+    array = dk.ingest(file('Depths\n""\nx\n1\n\n""\n2\n3\n'), out)
+    np.testing.assert_array_equal(array[:, 0], [1, np.nan, 2, 3])
 
 
 @given(values=st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=9))

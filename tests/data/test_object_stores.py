@@ -46,7 +46,7 @@ def _server():
     listener = make_server("127.0.0.1", 0, server, threaded=True)
     threading.Thread(target=listener.serve_forever, args=[0.05], daemon=True).start()
     # The client's own retries are off, so that distkern's are what is tested.
-    patience = {"read_timeout": 2, "retries": {"total_max_attempts": 1}}
+    patience = {"read_timeout": 60, "retries": {"total_max_attempts": 1}}
     server.options = {"key": KEY, "secret": SECRET, "endpoint_url": f"http://127.0.0.1:{listener.port}"}
     server.options |= {"client_kwargs": {"region_name": "us-east-1"}, "config_kwargs": patience}
     server.files = s3fs.S3FileSystem(**server.options)
@@ -69,7 +69,7 @@ def s3(_server, tmp_path, rng, monkeypatch):
 
 
 def total(s3, **options):
-    return dk.kernel_sum(s3.points, s3.values[:50], kernel=KERNEL, storage_options=s3.options, **options)
+    return dk.kernel_sum(s3.points, s3.values[:50], kernel=KERNEL, **{"storage_options": s3.options} | options)
 
 
 def expected(s3):
@@ -118,7 +118,10 @@ def test_files_in_a_bucket(s3):
 @pytest.mark.parametrize(("method", "faults"), [("GET", ["stall", 500, 500]), ("PUT", [500, 500])])
 def test_passing_errors_are_retried(method, faults, s3):
     s3.method, s3.faults = method, list(faults)
-    np.testing.assert_allclose(total(s3, out=f"{s3.bucket}/sums.zarr").values[:], expected(s3), rtol=1e-12)
+    impatient = s3.options | {"config_kwargs": s3.options["config_kwargs"] | {"read_timeout": 1}}
+    with dask.config.set({"distkern.retries": 9}):
+        result = total(s3, out=f"{s3.bucket}/sums.zarr", storage_options=impatient if "stall" in faults else s3.options)
+        np.testing.assert_allclose(result.values[:], expected(s3), rtol=1e-12)
     assert not s3.faults
 
 

@@ -49,7 +49,7 @@ _LINES = (
 _FAULTS = (duckdb.Error, OSError, pa.ArrowException)
 _DELIMITERS = ",;\t| "
 _GLUED = re.compile(r"\d[,;\t|]|[,;\t|] ?[-\d]")
-# A column with a smaller share of numbers is a column of codes, and otherwise its text is a bad cell.
+# A column with a smaller share of whole numbers is a column of codes, and otherwise its text is a bad cell.
 _NUMBER_SHARE = 0.9
 
 
@@ -211,22 +211,21 @@ class TextTable(Table):
         start = -self._skipped
         with self._database() as database:
             for batch in self._read(database, max(_SAMPLE_ROWS, BATCH_CELLS // self._cells)):
-                batch = self._without_empty_rows(batch)
+                batch = self._without_empty_rows(batch, start)
                 data, start = batch[max(0, -start) :], start + len(batch)
                 if len(data):
                     self._check_shape(data, start - len(data))
                     yield start - len(data), data
 
-    def _without_empty_rows(self, batch: Any) -> Any:
-        kept = pa.array(np.zeros(len(batch), bool))
+    def _without_empty_rows(self, batch: Any, start: int) -> Any:
+        kept = np.zeros(len(batch), bool)
         for cells in batch.columns:
-            # In a single column, "" is how a blank value is told from an empty line.
-            written = pc.not_equal(pc.utf8_trim_whitespace(cells), "")
-            kept = pc.or_(
-                kept, (pc.or_(written, pc.equal(cells, "")) if self._cells == 1 else written).fill_null(False)
-            )
-            if pc.all(kept).as_py():
+            kept |= pc.not_equal(pc.utf8_trim_whitespace(cells), "").fill_null(False).to_numpy(zero_copy_only=False)
+            if kept.all():
                 return batch
+        if self._cells == 1:  # Below the header of a single column, "" is how a blank is told from an empty line.
+            quoted = pc.equal(batch[0], "").fill_null(False).to_numpy(zero_copy_only=False)
+            kept |= quoted & (start + np.cumsum(kept) >= 0)
         return batch.filter(kept)
 
     def _check_shape(self, batch: Any, start: int) -> None:
@@ -277,9 +276,10 @@ class TextTable(Table):
             cells = pa.chunked_array([batch[column] for batch in batches], pa.string()).combine_chunks()
             written = without_blanks(cells)
             count = len(written) - written.null_count
-            numbers = len(written) - parse(written, self._mark)[0].null_count
+            values = parse(written, self._mark)[0].drop_null().to_numpy()
+            share = _NUMBER_SHARE if (values == values.round()).all() else 1 / 2
             coded = pc.any(pc.match_substring_regex(written, r"^0[0-9]+$")).as_py()
-            if column in text or coded or numbers < _NUMBER_SHARE * count:
+            if column in text or coded or len(values) < share * count:
                 words = pc.replace_substring_regex(pc.utf8_trim_whitespace(cells), UNGUARD, r"\1")
                 found[column] = pc.if_else(pc.equal(words, ""), None, words)
             else:

@@ -102,7 +102,7 @@ def _chosen(rows: Rows, named: list[int], numeric: list[int], used: list[int], w
     fullest = max(_filled(rows[at]) for at in named)
     full = [at for at in named if _filled(rows[at]) == fullest and not all(map(_UNIT.fullmatch, rows[at]))] or named
     # With a single column of numbers, a word in it may be a bad cell below the header.
-    if len(full) > 1 and len(numeric) == 1 and len(used) > 1:
+    if len(full) > 1 and len(numeric) == 1 and (len(used) > 1 or re.search(r"^\d|\d[.,]\d", rows[full[-1]][used[0]])):
         raise ValueError(
             f"The names of {where} could be {rows[full[0]]} or {rows[full[-1]]}. "
             f"Pass header={full[0] + 1} or header={full[-1] + 1} (--header)."
