@@ -24,7 +24,7 @@ KERNELS = {"1/(1+r²)": dk.Cauchy(1), "1/(1+r²)³": dk.Cauchy(1, 3), "exp(-r²)
 def synthetic(kind, dimension, rows, count, rng):
     """200 clusters of radius 1 and Zipf sizes, or one. Queries: a quarter typical, the rest from any cluster, and of
     those a third displaced by two radii."""
-    clusters, spacing, radius = {"clustered": (200, 8, 1), "overlapping": (200, 1.5, 1), "one blob": (1, 0, 2)}[kind]
+    clusters, spacing, radius = {"clustered": (200, 8, 1), "one blob": (1, 0, 2)}[kind]
     centres, shares = spacing * rng.normal(size=(clusters, dimension)), 1 / np.arange(1, clusters + 1)
     labels = rng.choice(clusters, rows + count, p=shares / shares.sum())
     labels[rows + count // 4 :] = rng.integers(clusters, size=count - count // 4)
@@ -93,7 +93,7 @@ def lsh_sampling(kernel, points, queries, rng, tables=8):
 
 def cases(arguments, rng):
     rows, count = (2**15, 2000) if arguments.quick else (2**20, 20_000)
-    for kind, dimension in [("clustered", 10), ("clustered", 50), ("overlapping", 10), ("one blob", 20)]:
+    for kind, dimension in [("clustered", 10), ("clustered", 50), ("one blob", 20)]:
         name = f"{kind}, d = {dimension}"
         if re.search(arguments.only, name) and (dimension == 10 or not arguments.quick):
             yield (

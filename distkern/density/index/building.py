@@ -192,7 +192,7 @@ def build_index(
     kernel
         A resolved kernel that decays.
     partition
-        "k-means" or "ball-carving". "auto" is k-means, which needs fewer evaluations.
+        "k-means" or "ball-carving". "auto" is k-means, which builds faster and needs about as many evaluations.
     """
     if not kernel.decays:
         raise ValueError(f"An index needs a kernel that falls to 0 with distance, such as Cauchy; got {kernel}.")

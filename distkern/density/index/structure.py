@@ -19,6 +19,8 @@ from distkern.sums.exact import pair_seconds
 # The exact sum shares each point among many queries, so its evaluations are 10 to 20 times cheaper. A query that needs
 # over this share of the points goes there, unless they are so few that it hardly matters.
 _MOST_SHARE, _ALWAYS_ALLOWED = 1 / 16, 8192
+# Laying the points out for the exact sum costs about as much as opening every cell for so many queries.
+_FEW = 16
 # Entries that are moved between rows and groups at a time.
 _PIECE = 2**20
 _IN_TREE = ("centres", "moments", "links", "points", "weights", "samples", "savings")
@@ -113,11 +115,14 @@ class DensityIndex(Saveable, kind="density.index"):
         most, queries = max(int(_MOST_SHARE * len(self.weights)), _ALWAYS_ALLOWED), CPU.place(queries)
         # Taking neighbours in turn keeps their cells in the cache, which halves the time.
         sums, evaluations = refine(tree, queries, np.argsort(nearest_cells(tree, queries)), places, float(rtol), most)
+        unsure = np.flatnonzero(np.isnan(sums))
+        evaluations[unsure] += np.count_nonzero(self.weights)
+        if 0 < len(unsure) <= _FEW:
+            sums[unsure] = refine(tree, queries, unsure, places, 0.0, 2**62)[0][unsure]
         profile.check()
         logs, unsure = np.log(sums), np.flatnonzero(np.isnan(sums))
         if len(unsure):
             logs[unsure] = self._exact(queries[unsure], places[unsure], rtol)
-            evaluations[unsure] += np.count_nonzero(self.weights)
         return logs + math.log(self.weight_unit), evaluations
 
     def _exact(self, queries: Array, places: Array, rtol: float) -> Array:
