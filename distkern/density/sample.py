@@ -164,7 +164,7 @@ class Sample:
 
     def others(self, own_weights: Array) -> Array:
         """The total weight of all rows but one, for rows of these weights."""
-        return self.rest + (1 - own_weights)
+        return np.asarray(self.rest + (1 - own_weights))
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Row numbers, with replacement and in proportion to the weights."""

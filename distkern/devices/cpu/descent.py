@@ -259,7 +259,7 @@ def _descend(
         for leaf in range(first_leaf, last_leaf + 1):
             for word in range(_WORDS):
                 if waiting[leaf, word]:
-                    add_leaf(leaf, first, word, np.int64(waiting[leaf, word]))
+                    add_leaf(leaf, first, word, np.int64(waiting[leaf, word]))  # type: ignore[arg-type]
                     waiting[leaf, word] = 0
         for i in range(first, min(first + _COMPANY, len(targets))):
             sums[i] += _total(partial, (i - first) * _PARTS, (i - first + 1) * _PARTS)
