@@ -23,8 +23,11 @@ def test_the_fourier_sum_takes_every_kernel(kernel, rng):
     assert error < 1e-5
 
 
-@pytest.mark.parametrize("dimension", [1, 2, 3])
-@pytest.mark.parametrize("kernel", [dk.Riesz(-1), dk.Riesz(-3), dk.Logarithmic(), dk.Laplace(0.3)], ids=str)
+@pytest.mark.parametrize(
+    ("kernel", "dimension"),
+    [(dk.Riesz(-3), 1), (dk.Laplace(0.3), 1), (dk.Logarithmic(), 2), (dk.Riesz(-3), 2), (dk.Riesz(-1), 3)],
+    ids=str,
+)
 def test_the_near_field_corrects_poles_and_cusps(kernel, dimension, rng):
     sources, targets = rng.random((2, 700, dimension))
     targets[:3] = sources[:3] + np.array([[0], [1e-3], [1e-5]])

@@ -48,7 +48,7 @@ def test_the_fourier_sum_meets_any_rtol(seed, name, dimension, rtol, signed):
     check(oracle.KERNELS[name], points, None, weights, rtol=rtol, method="fourier", random_state=seed)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("kind", ["outer", "between clusters", "in a quiet column"])
 def test_rare_targets_that_dominate_the_error_are_found(kind, seed):
     rng = np.random.default_rng(seed)

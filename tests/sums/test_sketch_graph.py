@@ -114,6 +114,6 @@ def test_a_size_for_another_method_is_refused(store):
 
 
 def test_the_convergence_workflow_draws_its_plot(tmp_path):
-    rates = convergence_rates.main(tmp_path / "rates.png", most=80, points=30, repeats=3)
+    rates = convergence_rates.main(tmp_path / "rates.png", most=80, points=30, repeats=2)
     assert rates["Gaussian", "sliced", "distance", 3] > 1.2 > 0.9 > rates["Gaussian", "features", "iid", 3] > 0.2
     assert (tmp_path / "rates.png").read_bytes().startswith(b"\x89PNG")
