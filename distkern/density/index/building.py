@@ -23,6 +23,8 @@ from distkern.sums.exact import pair_seconds
 
 # Every query measures its distance to all top cells: enough to keep clusters apart, and cheap beside the rest.
 _TOP_CELLS = 256
+# A small set has one for every so many rows.
+_TOP_ROWS = 128
 # A larger cell is cut into cells of about half this size, at most `GROUP` at a time.
 _LEAF = 1024
 # The largest coreset is this, and at most this share of the cell, past which opening the cell is the better buy.
@@ -89,8 +91,7 @@ class _Builder:
     partition: str
     seed: int
 
-    def fit(self, scaled: Array, most: int, rng: np.random.Generator) -> Partition:
-        count = int(np.clip(2 * len(scaled) // _LEAF, 2, most))
+    def fit(self, scaled: Array, count: int, rng: np.random.Generator) -> Partition:
         sample = scaled[rng.choice(len(scaled), min(len(scaled), _SAMPLE_PER_CELL * count), replace=False)]
         return PARTITIONS[self.partition](sample, count, rng)
 
@@ -102,9 +103,10 @@ class _Builder:
         size = min(_LARGEST_CORESET, 1 << int(_CORESET_SHARE * len(rows)).bit_length() >> 1)
         children, pooled = [], (rows, own)
         if len(rows) > _LEAF:
-            order, starts = grouped(self.fit(centred, GROUP, rng).assign(centred))
+            count = min(GROUP, 2 * len(rows) // _LEAF)
+            order, starts = grouped(self.fit(centred, count, rng).assign(centred))
             if len(starts) == 2 or depth >= _DEEPEST:
-                starts = np.linspace(0, len(rows), min(GROUP, 2 * len(rows) // _LEAF) + 1).astype(np.int64)
+                starts = np.linspace(0, len(rows), count + 1).astype(np.int64)
             children = [self.cell(points, weights, rows[order[a:b]], rng, depth + 1) for a, b in pairwise(starts)]
             pooled = _pooled_coresets(children, weights, moments[layout.MASS])
         coreset, savings = rows[:0], np.ones(len(LEVELS))
@@ -217,7 +219,7 @@ def build_index(
         sample = values[sample_indices(len(values), 2 * _LEAF * _TOP_CELLS, rng)]
         origin = np.median(sample[:: max(1, len(sample) // _LEAF)], axis=0).astype(np.float64)
         with single_threaded_blas():
-            first = builder.fit((sample - origin) * stretch, _TOP_CELLS, rng)
+            first = builder.fit((sample - origin) * stretch, min(_TOP_CELLS, len(values) // _TOP_ROWS), rng)
         output = MemoryOutput(labels.shape, np.int64, False)
         work = Work("index cells", len(first.centres) * pair_seconds(kernel, points.dimension, DOUBLE_TOLERANCE), 8)
         map_rows(partial(_assign, first, origin, stretch), [as_points(values)], work, output)
