@@ -22,7 +22,7 @@ _TIGHTEST = 1e-12
 
 def _usable(problem: Problem) -> list[Approximate]:
     """Random features are left out: a direction of slicing costs less than a feature, and has less variance."""
-    methods = []
+    methods: list[Approximate] = []
     for method in (Landmarks(), Fourier(), Sliced()):
         with contextlib.suppress(UnreachableError, NotSliceableError):
             method.check(problem)

@@ -151,7 +151,11 @@ def test_a_size_past_the_budget_is_refused(method, rng):
         dk.kernel_sum(rng.normal(size=(10_000, 3)), kernel=dk.Gaussian(1), method=method)
 
 
-@pytest.mark.parametrize(("kernel", "method"), [(dk.Epanechnikov(1), "sliced"), (dk.Riesz(), "features")], ids=str)
+@pytest.mark.parametrize(
+    ("kernel", "method"),
+    [(dk.Epanechnikov(1), "sliced"), (dk.Epanechnikov(1), "landmarks"), (dk.Riesz(), "features")],
+    ids=str,
+)
 def test_an_unsuitable_kernel_is_refused_before_the_store_is_read(kernel, method, store):
     with pytest.raises(ValueError, match='"exact"'):
         dk.kernel_sum(store(np.full((50, 4), np.nan)), kernel=kernel, method=method)

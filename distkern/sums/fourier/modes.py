@@ -79,7 +79,7 @@ def _sample_at_cusp(kernel: Kernel, step: float, dimension: int) -> float:
 def point_seconds(transform: Transform, columns: int) -> float:
     dimension = len(transform.modes)
     spreading = 4 * dimension + 0.3 * transform.width**dimension + transform.width * dimension
-    return 1e-9 * (8 * dimension + columns * spreading)
+    return float(1e-9 * (8 * dimension + columns * spreading))
 
 
 def grid_seconds(transform: Transform) -> float:

@@ -169,6 +169,11 @@ class Landmarks(Approximate):
                 f"Landmarks cannot interpolate {'the gradient of ' * problem.gradient}{problem.kernel}, which is "
                 'infinite where points meet. Use method="auto" or method="exact".'
             )
+        if problem.kernel.decays and not problem.kernel.positive_definite and not self.sized:
+            raise UnreachableError(
+                f"Landmarks cannot be verified for {problem.kernel}: the few pairs beyond its edge may carry all of "
+                'the error. Use method="auto" or method="exact".'
+            )
         count = min(self.count or 0, len(problem.sources) + len(problem.targets) * (not problem.symmetric))
         if count > _most_landmarks():
             raise MemoryError(
