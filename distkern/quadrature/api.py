@@ -99,7 +99,7 @@ def sparsify(
     method, rtol
         How to compute S·ω otherwise, as for `distortion`. Exactly by default. An error above 0.002 is refused.
     random_state
-        Seeds the choice of working sets, which changes the result only within the gap.
+        Seeds the choice of working sets, which changes the result only within the gap. With `size`, it changes more.
     **reading
         `missing_chunks` and `storage_options`, for stores.
 
