@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from distkern.arrays import module_of
 from distkern.coresets.accuracy import Accuracy
-from distkern.coresets.checks import check_size, open_kernel, single_suffices, whole_number
+from distkern.coresets.checks import check_size, open_kernel, single_suffices
 from distkern.coresets.compress import Thinning
 from distkern.coresets.evaluators import Compiled, KernelFunction
 from distkern.coresets.halving import HALVERS
@@ -16,7 +16,7 @@ from distkern.coresets.source import Source
 from distkern.data import PointsLike, Reading, as_points, as_weights
 from distkern.engine import resumable
 from distkern.kernels import Kernel
-from distkern.sums.problem import RandomState, as_seed
+from distkern.sums.checks import RandomState, as_seed, check_choice, check_count
 
 METHODS = ("auto", "kt", "compress++")
 # Rows that are drawn for the plot, and how many of them the kernel is tried on.
@@ -24,10 +24,9 @@ _BACKGROUND_ROWS, _TRIAL_ROWS = 1024, 32
 
 
 def _choose_method(method: str, halver: str | None, delta: float, splits: bool) -> str:
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {', '.join(METHODS)}; got {method!r}.")
-    if halver is not None and halver not in HALVERS:
-        raise ValueError(f"halver must be one of {', '.join(HALVERS)}; got {halver!r}.")
+    check_choice("method", method, METHODS)
+    if halver is not None:
+        check_choice("halver", halver, HALVERS)
     if not 0 < delta < 1:
         raise ValueError(f"delta is a failure probability, so it must be between 0 and 1; got {delta!r}.")
     # Whoever says how to split wants a method that splits, and Compress++ is the one that takes any input.
@@ -105,8 +104,8 @@ def thin(
     method = _choose_method(method, halver, delta, (variant, power, split_kernel) != (None, None, None))
     if oversampling is None:
         oversampling = 3 if method == "auto" else 4
-    oversampling = whole_number(oversampling, "oversampling", 0, 20)
-    passes = None if passes is None else whole_number(passes, "passes", 0, 10_000)
+    oversampling = check_count("oversampling", oversampling, 0, 20)
+    passes = None if passes is None else check_count("passes", passes, 0, 10_000)
     seed, points = as_seed(random_state), as_points(X, "X", **reading)
     source = Source.open(points, as_weights(weights, points, single=True, **reading))
     size = check_size(size, source, method, weighted)

@@ -1,7 +1,5 @@
 """Turns the caller's kernel into an evaluator, and refuses what cannot work before the work starts."""
 
-import operator
-
 import numpy as np
 
 from distkern.arrays import Array
@@ -13,7 +11,7 @@ from distkern.coresets.weighting import most_weights
 from distkern.data import Points
 from distkern.discrepancy.geometry import check_kernel
 from distkern.kernels import Kernel, Radial
-from distkern.sums.problem import resolve_kernel
+from distkern.sums.checks import check_count, resolve_kernel
 
 # A user's function may work in float32, so it is faulted only beyond this share of its largest value.
 _ROUNDING = 1e-4
@@ -57,22 +55,12 @@ def single_suffices(kernel: Evaluator, rows: Array, size: int) -> bool:
     return bool(rounding < _SINGLE_SHARE * spread and 1e-20 < spread < 1e20)
 
 
-def whole_number(value: int, name: str, least: int, most: int) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be a whole number from {least} to {most}; got {value!r}.") from None
-    if not least <= number <= most:
-        raise ValueError(f"{name} must be from {least} to {most}; got {number}.")
-    return number
-
-
 def check_size(size: int, source: Source, method: str, weighted: bool) -> int:
     rows = "rows" if source.count == len(source.points) else "rows that have weight"
     try:
-        size = whole_number(size, "size", 1, source.count)
+        size = check_count("size", size, 1, source.count)
     except ValueError as error:
-        raise ValueError(f"{error} A coreset holds distinct rows, and X has {source.count} {rows}.") from None
+        raise type(error)(f"{error} A coreset holds distinct rows, and X has {source.count} {rows}.") from None
     most, advice = most_rows(source), "or raise distkern.memory (--memory)."
     if weighted and size > most_weights():
         raise ValueError(f"Weights for {size} points do not fit in memory. Ask for at most {most_weights()}, {advice}")

@@ -12,7 +12,7 @@ from distkern.arrays import Array, to_host
 from distkern.devices import CPU, DOUBLE_TOLERANCE, SINGLE_TOLERANCE, current_device
 from distkern.devices.cpu.rows import Rows, called_rows, kernel_rows
 from distkern.kernels import Kernel
-from distkern.sums.exact import pair_seconds
+from distkern.sums.exact import pair_seconds, value_at_zero
 
 # Maps float64 points (m, d) and (n, d) to their (m, n) kernel matrix.
 KernelFunction: TypeAlias = Callable[[Array, Array], Any]
@@ -65,8 +65,7 @@ class Compiled(Evaluator):
         return to_host(current_device().sums(self.kernel, sources, targets, weights, self.tolerance))
 
     def diagonal(self, points: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return np.full(len(points), self.kernel.profile(np.zeros(1))[0], np.float64)
+        return np.full(len(points), value_at_zero(self.kernel))
 
     def seconds(self, dimension: int) -> float:
         return pair_seconds(self.kernel, dimension, self.tolerance)

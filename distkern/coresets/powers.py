@@ -8,6 +8,7 @@ import math
 
 from distkern.coresets.evaluators import Added, Compiled, Evaluator
 from distkern.kernels import Cauchy, Gaussian, Kernel, Laplace, Matern
+from distkern.sums.checks import check_choice
 
 VARIANTS = ("target", "root", "power", "kt+")
 
@@ -68,8 +69,7 @@ def split_evaluator(
 ) -> Evaluator | None:
     """The kernel that a variant splits with, or None if that is the target kernel. `given` stands in for the power."""
     variant = variant or ("target" if given is None and power is None else "power")
-    if variant not in VARIANTS:
-        raise ValueError(f"variant must be one of {', '.join(VARIANTS)}; got {variant!r}.")
+    check_choice("variant", variant, VARIANTS)
     if power is not None and variant in ("target", "root"):
         raise ValueError(f'power belongs to variant="power" or "kt+", but variant is {variant!r}.')
     if power is not None and not 0.5 <= power <= 1:

@@ -12,6 +12,7 @@ from distkern.coresets.evaluators import Evaluator
 from distkern.coresets.tree import Node, Tree
 from distkern.data import Points, as_points
 from distkern.engine import Block, Work, sample_indices, take
+from distkern.sums.checks import refuse_negative
 
 # Rows in a leaf of a pass: enough to hide the set-up of a kernel sum, and few enough to cut into many tasks.
 _LEAF_ROWS, _LEAF_SHARE = 4096, 1 / 32
@@ -44,9 +45,7 @@ def _column(weights: Array) -> Array:
 
 def _count_weights(name: str, node: Node, block: Block) -> Array:
     weights = _column(block.arrays[0])
-    if weights.min() < 0:
-        row = int((weights < 0).argmax())
-        raise ValueError(f"{name} is {weights[row]:g} at row {block.start + row}, but must not be negative.")
+    refuse_negative(name, weights, block.start)
     with np.errstate(over="ignore"):
         return np.array([weights.sum(), np.count_nonzero(weights)])
 

@@ -20,7 +20,7 @@ from distkern.density.skipping import has_bounds
 from distkern.devices import SINGLE_TOLERANCE
 from distkern.engine import sample_indices, take
 from distkern.kernels import KERNELS, Kernel, Radial, ScaledKernel
-from distkern.sums.problem import resolve_kernel
+from distkern.sums.checks import resolve_kernel
 
 Bandwidth: TypeAlias = float | Array
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from distkern.arrays import Array
-from distkern.data import Destination, HidesCredentials, Output, Points, PointsLike, Reading, as_weights, open_output
+from distkern.data import Destination, Output, Points, PointsLike, as_weights, open_output
 from distkern.data.saved import encode_kernel
 from distkern.data.staging import CHUNK_BYTES
 from distkern.data.stores import check_writable
@@ -21,8 +21,10 @@ from distkern.density.sample import Sample
 from distkern.density.saving import SavedDensity
 from distkern.density.scoring import Density, check_method
 from distkern.engine import resumable, take
+from distkern.estimators import Estimator
 from distkern.kernels import Kernel
-from distkern.sums.problem import Method, RandomState, as_seed, check_rtol
+from distkern.sums.checks import RandomState, as_seed, check_choice, check_count, check_rtol
+from distkern.sums.problem import Method
 
 
 class Lowest(NamedTuple):
@@ -32,12 +34,7 @@ class Lowest(NamedTuple):
     scores: Array
 
 
-def _check_count(name: str, value: Any, least: int) -> None:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be a whole number, at least {least}; got {value!r}.")
-
-
-class KernelDensity(HidesCredentials, DensityMixin, BaseEstimator):  # type: ignore[misc]
+class KernelDensity(DensityMixin, Estimator):  # type: ignore[misc]
     """A kernel density estimate whose every score is within `rtol` of the true log-density, far tails included.
 
     Parameters
@@ -114,17 +111,12 @@ class KernelDensity(HidesCredentials, DensityMixin, BaseEstimator):  # type: ign
         tags.input_tags.allow_nan = self.nan_policy == "omit"
         return tags
 
-    @property
-    def _reading(self) -> Reading:
-        return {"missing_chunks": self.missing_chunks, "storage_options": self.storage_options}
-
     def _check_parameters(self) -> None:
         check_method(self.method)
         check_rtol(self.rtol)
-        if self.nan_policy not in ("raise", "omit"):
-            raise ValueError(f'nan_policy must be "raise" or "omit"; got {self.nan_policy!r}.')
+        check_choice("nan_policy", self.nan_policy, ("raise", "omit"))
         if self.loo_size is not None:
-            _check_count("loo_size", self.loo_size, 1)
+            check_count("loo_size", self.loo_size, 1)
         if self.candidates is not None and not (isinstance(self.bandwidth, str) and self.bandwidth == "loo"):
             raise ValueError('candidates are searched by bandwidth="loo" only. Pass that, or leave them out.')
 
@@ -166,11 +158,10 @@ class KernelDensity(HidesCredentials, DensityMixin, BaseEstimator):  # type: ign
         normaliser = log_integral(kernel, dimension) if self.normalize else 0.0
         self._density = Density(sample, kernel, normaliser, self.method, self.rtol or 0.0, seed, index)
         self._fitted_with = self.get_params(deep=False) | {"random_state": seed}
-        self._held, self.kernel_, self.bandwidth_, self.n_features_in_ = held, kernel, bandwidth, dimension
-        for name in ("feature_names_in_", "candidates_", "candidate_scores_"):
+        self._held, self.kernel_, self.bandwidth_ = held, kernel, bandwidth
+        self._adopt_columns(dimension, held.points.columns)
+        for name in ("candidates_", "candidate_scores_"):
             self.__dict__.pop(name, None)
-        if held.points.columns:
-            self.feature_names_in_ = np.array(held.points.columns, object)
         if tried:
             self.candidates_, self.candidate_scores_ = tried
         return self
@@ -229,7 +220,7 @@ class KernelDensity(HidesCredentials, DensityMixin, BaseEstimator):  # type: ign
 
         Ties go to the lower row number. Omitted rows are never among them.
         """
-        _check_count("k", k, 1)
+        check_count("k", k, 1)
         found = Lowest(np.empty(0, np.int64), np.empty(0))
         for start, scores in self._batches(self._fitted_rows() if X is None else self._targets(X), X is None):
             rank = min(k, len(scores)) - 1
@@ -241,7 +232,7 @@ class KernelDensity(HidesCredentials, DensityMixin, BaseEstimator):  # type: ign
 
     def sample(self, n_samples: int = 1, random_state: RandomState = 0) -> Array:
         """(n_samples, d) draws from the density. Pass another seed, or None, for other draws."""
-        _check_count("n_samples", n_samples, 0)
+        check_count("n_samples", n_samples, 0)
         dimension = self._fitted_rows().dimension
         if np.isinf(self.kernel_.log_integral(dimension)):
             raise ValueError(f"{self.kernel_} has no finite integral in {dimension} dimensions, so it has no samples.")

@@ -3,10 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-from sklearn.utils import check_array
-
 from distkern.data import MemoryPoints, Points, PointsLike, Reading, as_points, as_targets
+from distkern.estimators import check_width, refuse_complex_or_empty, refuse_flat
 
 # A larger array is watched by its hash, which is much faster than a copy and takes no memory.
 _COPIED_BYTES = 2**25
@@ -14,8 +12,7 @@ _COPIED_BYTES = 2**25
 
 def open_table(data: PointsLike, fitted: Points | None, allow_nan: bool, reading: Reading) -> Points:
     """Opens X by scikit-learn's conventions, whose own messages its checks expect."""
-    if isinstance(data, np.ndarray) and (data.dtype.kind == "c" or not data.size):
-        check_array(data)
+    refuse_complex_or_empty(data)
     try:
         if fitted is not None and (fitted.columns or fitted.scaling):
             points = as_targets(data, replace(fitted, name="the fitted data"), "X", allow_nan=allow_nan, **reading)
@@ -25,17 +22,11 @@ def open_table(data: PointsLike, fitted: Points | None, allow_nan: bool, reading
         if "has a NaN" in str(error):
             raise ValueError(f'{str(error).removesuffix(".")}, or pass nan_policy="omit".') from None
         raise
-    if points.flat and not isinstance(data, Points):
-        raise ValueError(
-            f"X has shape ({len(points)},), but must be (rows, columns). Reshape your data: reshape(-1, 1) makes it "
-            "one column, and reshape(1, -1) one row."
-        )
+    if not isinstance(data, Points):
+        refuse_flat(points)
     if fitted is None:
         return points
-    if points.dimension != fitted.dimension:
-        raise ValueError(
-            f"X has {points.dimension} features, but KernelDensity is expecting {fitted.dimension} features as input."
-        )
+    check_width(points.dimension, fitted.dimension, "KernelDensity")
     return as_targets(points, replace(fitted, name="the fitted data"), "X")
 
 

@@ -10,6 +10,7 @@ from distkern.compiling import jit_reordered
 from distkern.data import Points
 from distkern.density.views import divided, filled, incomplete, masked
 from distkern.engine import Block, Work, fold
+from distkern.sums.checks import refuse_negative
 
 # Rows that are summarised together, column by column, while they stay in the cache.
 _RUN = 512
@@ -108,9 +109,7 @@ def _moments(block: Block) -> Moments | None:
 def _heaviest(block: Block) -> tuple[float, float]:
     """The greatest weight and the sum of the others."""
     weights = to_host(block.arrays[0])[:, 0].astype(np.float64)
-    if weights.min() < 0:
-        row = int(np.argmax(weights < 0))
-        raise ValueError(f"sample_weight is {weights[row]:g} at row {block.start + row}, but must not be negative.")
+    refuse_negative("sample_weight", weights, block.start)
     at = int(weights.argmax())
     return float(weights[at]), float(weights[:at].sum() + weights[at + 1 :].sum())
 

@@ -14,12 +14,13 @@ from distkern.arrays import Array, to_host
 from distkern.data import PointsLike, Reading, Saveable, as_points, as_targets, as_weights
 from distkern.devices import DOUBLE_TOLERANCE, current_device
 from distkern.discrepancy.forms import estimate_forms
-from distkern.discrepancy.geometry import at_zero, check_kernel, pooled_kernel
+from distkern.discrepancy.geometry import check_kernel, pooled_kernel
 from distkern.discrepancy.pool import Measures, Stacked, measures, pool
 from distkern.engine import Block, Work, check_before, fold_pairs, resumable
 from distkern.kernels import Kernel
-from distkern.sums.exact import finished, pair_seconds
-from distkern.sums.problem import Problem, RandomState, as_seed, check_rtol
+from distkern.sums.checks import RandomState, as_seed, check_rtol
+from distkern.sums.exact import finished, pair_seconds, value_at_zero
+from distkern.sums.problem import Problem
 
 # A difference this small a share of the sums that it is taken from is rounding.
 _ROUNDING = 2e-15
@@ -86,7 +87,7 @@ def discrepancy(
     """`mmd` for opened samples and a resolved kernel."""
     # Leaving out a sample's own pairs adds (a'Ka - K(0)) Σa² / (1 - Σa²).
     shares = [square / (1 - square) if unbiased else 0.0 for square in weights.squares]
-    factors, offset = np.array([1.0, *shares]), -at_zero(kernel) * sum(shares)
+    factors, offset = np.array([1.0, *shares]), -value_at_zero(kernel) * sum(shares)
     if rtol:
         columns = weights.mixed((1, -1), (1, 0), (0, 1)) if unbiased else weights.mixed((1, -1))
         problem = Problem(kernel, points, points, columns, rtol=rtol, seed=seed)

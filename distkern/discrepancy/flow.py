@@ -28,12 +28,12 @@ from distkern.discrepancy.distance import discrepancy
 from distkern.discrepancy.energy import SlicedEnergy
 from distkern.discrepancy.geometry import check_kernel, pooled_kernel
 from distkern.discrepancy.pool import Measures, Stacked, measures, pool
-from distkern.discrepancy.testing import check_count
 from distkern.engine import resumable, sample_indices
 from distkern.engine.progress import progress
 from distkern.kernels import Kernel, Riesz
 from distkern.sums.api import as_method, solve
-from distkern.sums.problem import Method, Problem, RandomState, as_seed, check_rtol
+from distkern.sums.checks import RandomState, as_seed, check_count, check_rtol
+from distkern.sums.problem import Method, Problem
 from distkern.sums.sliced import Sliced
 
 _DEFAULT_DIRECTIONS = 256

@@ -14,17 +14,18 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
-from distkern.arrays import Array, module_of, to_host
+from distkern.arrays import Array, to_host
 from distkern.config import memory_budget
 from distkern.devices import CPU, DOUBLE_TOLERANCE, SliceGrids, current_device
-from distkern.discrepancy.geometry import at_zero, landmark_basis
+from distkern.discrepancy.geometry import landmark_basis
 from distkern.engine import Block, Work, fold, sample_indices, take
 from distkern.engine.threads import single_threaded_blas
 from distkern.kernels import Kernel
 from distkern.kernels.slicing import NotSliceableError
 from distkern.sums.directions import Design, make_directions
-from distkern.sums.exact import finished, pair_seconds
+from distkern.sums.exact import finished, pair_seconds, value_at_zero
 from distkern.sums.problem import Problem
+from distkern.sums.sketching import without_rows
 from distkern.sums.survey import Survey, survey
 
 _LANDMARKS = 256
@@ -37,8 +38,6 @@ _FIRST_DIRECTIONS = 8
 _RESOLUTION = 16
 # The share of the extrapolation that counts as error, since two extrapolations can agree and both be wrong.
 _DOUBTED = 0.3
-# A random unit vector's first coordinate exceeds this over √d with probability under 1e-11.
-_PROJECTION_BOUND = 7
 # The grids of one pass take at most this share of the budget, since several copies meet in a merge.
 _GRID_SHARE = 1 / 10
 # Rough costs: the set-up, and the transforms for each cell.
@@ -53,10 +52,7 @@ def _bulk(far: Array, block: Block) -> tuple[Array, Array]:
     """A block's points and weights, without the far rows."""
     points, weights = block.arrays
     at = block.locate(far)[1]
-    if len(at):
-        kept = np.delete(np.arange(len(block)), at)
-        points, weights = points[module_of(points).asarray(kept)], weights[kept]
-    return points, weights
+    return without_rows(points, at), without_rows(weights, at)
 
 
 def _embed(kernel: Kernel, far: Array, support: Array, block: Block) -> Any:
@@ -105,9 +101,9 @@ class _Residual:
     def forms(self, directions: Array, cells: int, step: float) -> Array:
         """(3, columns, directions): each slice's form on this grid, and on those twice and four times as wide."""
         problem, kernel = self.problem, self.problem.kernel
-        inverse = 1 / np.broadcast_to(kernel.lengths, problem.dimension)
+        inverse = problem.inverse_lengths
         profile = kernel.sliced(problem.dimension, 2 * self.found.radius)
-        samples = np.concatenate([[at_zero(kernel)], profile(step * np.arange(1, cells + 1))])
+        samples = np.concatenate([[value_at_zero(kernel)], profile(step * np.arange(1, cells + 1))])
         spectra = [fft.dct(samples[:: 2**level], 1) / (2 * cells >> level) for level in range(3)]
         forms = []
         batch = _most_cells(problem) // cells
@@ -148,11 +144,13 @@ def estimate_forms(problem: Problem, factors: Array, offset: float, seconds: flo
     if seconds < 2 * sets * count * rows * _slice_seconds(problem):
         return None
     found = survey(problem)
-    width = 2 * found.radius * min(1, _PROJECTION_BOUND / math.sqrt(dimension))
+    width = found.projected_width
     feature = (min(found.spacing, 1) if problem.kernel.decays else found.spacing) / math.sqrt(dimension)
     fewest = min(2**15 if dimension == 1 else 512, _most_cells(problem) // 2)
     cells = 2 ** math.ceil(math.log2(np.clip(_RESOLUTION * width / feature, max(fewest, 128), 2.0**60)))
-    typical = max(abs(at_zero(problem.kernel)), abs(float(problem.kernel.profile(np.array([found.spacing**2]))[0])))
+    typical = max(
+        abs(value_at_zero(problem.kernel)), abs(float(problem.kernel.profile(np.array([found.spacing**2]))[0]))
+    )
     rng = problem.rng("directions")
     design: Design = "auto" if dimension <= 4 else "orthogonal"
     with single_threaded_blas():

@@ -8,20 +8,12 @@ from distkern.discrepancy.ordering import draw, order_by_value
 from distkern.discrepancy.pool import Stacked
 from distkern.engine.threads import single_threaded_blas
 from distkern.kernels import Kernel, Radial, Riesz
-
-# The median of the distances within this many rows is within a few percent of that of all rows.
-_MEDIAN_SAMPLE = 1000
-
-
-def at_zero(kernel: Kernel) -> float:
-    with np.errstate(all="ignore"):
-        return float(kernel.profile(np.zeros(1))[0])
+from distkern.sums.checks import MEDIAN_ROWS, check_kernel_type
 
 
 def check_kernel(kernel: Kernel) -> None:
     """Refuses a kernel under which different samples could have a negative squared distance."""
-    if not isinstance(kernel, Kernel):
-        raise TypeError(f'kernel must be a kernel object, such as distkern.Gaussian("median"); got {kernel!r}.')
+    check_kernel_type(kernel)
     energy = isinstance(kernel, Riesz) and 0 < kernel.exponent <= 2
     if not (kernel.positive_definite or energy or (isinstance(kernel, Radial) and kernel.roughness > 0)):
         raise ValueError(
@@ -35,7 +27,7 @@ def pooled_kernel(kernel: Kernel, points: Stacked, order: Array | None = None) -
     if not kernel.needs_sample:
         return kernel.resolved(points.dimension)
     order = order_by_value(points) if order is None else order
-    return kernel.resolved(points.dimension, draw(points, order, _MEDIAN_SAMPLE, np.random.default_rng(0)))
+    return kernel.resolved(points.dimension, draw(points, order, MEDIAN_ROWS, np.random.default_rng(0)))
 
 
 def landmark_basis(kernel: Kernel, landmarks: Array, cutoff: float) -> tuple[Array, Array]:

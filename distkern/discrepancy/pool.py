@@ -8,6 +8,7 @@ import numpy as np
 from distkern.arrays import Array, module_of, to_host
 from distkern.data import Points
 from distkern.engine import Block, Work, fold, take
+from distkern.sums.checks import refuse_negative
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -100,9 +101,7 @@ class Measures(Stacked):
 def _weight_moments(name: str, block: Block) -> tuple[float, float]:
     """The total, and the root of the sum of squares, which unlike that sum neither overflows nor underflows."""
     weights = block.arrays[0][:, 0].astype(np.float64)
-    if (weights < 0).any():
-        row = block.start + int((weights < 0).argmax())
-        raise ValueError(f"{name} is negative at row {row}, but a sample's weights must be at least 0.")
+    refuse_negative(name, weights, block.start)
     largest = float(weights.max()) or 1.0
     return float(weights.sum()), largest * float(module_of(weights).square(weights / largest).sum()) ** 0.5
 

@@ -11,13 +11,13 @@ import numpy as np
 from distkern.arrays import Array, module_of, to_host
 from distkern.data import as_points
 from distkern.devices import CPU, DOUBLE_TOLERANCE, current_device
-from distkern.discrepancy.geometry import at_zero, landmark_basis
+from distkern.discrepancy.geometry import landmark_basis
 from distkern.discrepancy.ordering import shuffle_keys, shuffled
 from distkern.discrepancy.pool import Stacked
 from distkern.engine import Block, Work, check_before, fold, fold_pairs
 from distkern.engine.threads import single_threaded_blas
 from distkern.kernels import Kernel
-from distkern.sums.exact import finished, pair_seconds
+from distkern.sums.exact import finished, pair_seconds, value_at_zero
 
 # The side of a tile of the kernel matrix: large enough for BLAS to reach its speed.
 _TILE = 1024
@@ -124,7 +124,7 @@ def exact_statistics(kernel: Kernel, points: Stacked, labels: Array, count: int,
     # The weights 1/n and -1/m are the centred labels times this.
     factor = 1 / (rows * share * (1 - share))
     tie = (_SINGLE_TIE if single else _DOUBLE_TIE) * (np.median(np.abs(between)) + abs(observed))
-    tie += _DOUBLE_TIE * np.abs(own).max() + 1e-14 * abs(at_zero(kernel)) / factor
+    tie += _DOUBLE_TIE * np.abs(own).max() + 1e-14 * abs(value_at_zero(kernel)) / factor
     return finished(kernel, factor**2, between + own), float(tie * factor**2)
 
 
@@ -188,4 +188,4 @@ def binned_statistics(
         parts = np.array_split(labels, -(-count // _TILE), axis=1)
         means = (np.unpackbits(part, axis=1).T @ features[:movable] + features[movable] for part in parts)
         statistics = np.concatenate([np.square(mean).sum(axis=1) for mean in means])[:count]
-    return statistics, 1e-7 * float(statistics[0]) + 1e-14 * abs(at_zero(kernel)) * (1 / n + 1 / m)
+    return statistics, 1e-7 * float(statistics[0]) + 1e-14 * abs(value_at_zero(kernel)) * (1 / n + 1 / m)

@@ -16,7 +16,7 @@ from distkern.discrepancy.pool import pool
 from distkern.discrepancy.relabelling import binned_statistics, exact_statistics, random_labels, relabelling_seconds
 from distkern.engine import resumable
 from distkern.kernels import Kernel
-from distkern.sums.problem import RandomState, as_seed
+from distkern.sums.checks import RandomState, as_seed, check_choice, check_count
 
 METHODS = ("auto", "exact", "landmarks")
 # "auto" is exact while that takes about this long on one core: 25,000 rows a side with 999 permutations.
@@ -52,12 +52,6 @@ class TwoSampleTest(Saveable, kind="discrepancy.test"):
 
     def __repr__(self) -> str:
         return f"TwoSampleTest(statistic={self.statistic:.6g}, pvalue={self.pvalue:.4g}, method={self.method!r})"
-
-
-def check_count(name: str, value: int, least: int, most: float = math.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
-        limits = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
-        raise ValueError(f"{name} must be a whole number {limits}; got {value!r}.")
 
 
 def _all_labels(rows: int, split: int, most: int) -> Array | None:
@@ -114,8 +108,7 @@ def mmd_test(
     check_kernel(kernel)
     check_count("permutations", permutations, 1, _MOST_PERMUTATIONS)
     check_count("landmarks", landmarks, 2, _MOST_LANDMARKS)
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {', '.join(METHODS)}; got {method!r}.")
+    check_choice("method", method, METHODS)
     rng = np.random.default_rng(as_seed(random_state))
     x = as_points(X, "X", **reading)
     points = pool(x, as_targets(Y, x, "Y", **reading))

@@ -5,25 +5,26 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from distkern.arrays import Array, to_host
-from distkern.data import Destination, Points, PointsLike, Reading, as_weights, open_output
+from distkern.data import Destination, Points, PointsLike, as_weights, open_output
 from distkern.data.columns import positions
 from distkern.engine import Work, check_before, map_rows, resumable
 from distkern.engine.threads import single_threaded_blas
-from distkern.fourier.checks import as_count
+from distkern.estimators import Estimator
 from distkern.fourier.fitting import Settings, fit_series
+from distkern.fourier.frequencies import LARGEST_INTEGER
 from distkern.fourier.index_sets import index_set
 from distkern.fourier.link import likeliest
 from distkern.fourier.models import SavedEstimator, Series
 from distkern.fourier.passes import VALUE_SECONDS, Rows
 from distkern.fourier.selection import PENALTIES
 from distkern.fourier.tables import Schema, is_lazy
-from distkern.sums.problem import RandomState, as_seed
+from distkern.sums.checks import RandomState, as_seed, check_choice, check_count
 
 BASES = ("auto", "cosine", "legendre", "periodic")
 # The caller's process holds a few square matrices of the terms, and each task a table of every column's functions.
@@ -32,7 +33,7 @@ _MOST_TERMS, _MOST_COLUMNS, _MOST_FUNCTIONS = 8192, 4096, 2**15
 _DEGREE, _LEAST_DEGREE, _FUNCTIONS = 64, 4, 2048
 
 
-class _SparseFourier(BaseEstimator):  # type: ignore[misc]
+class _SparseFourier(Estimator):
     """Parameters
     ----------
     terms
@@ -92,13 +93,8 @@ class _SparseFourier(BaseEstimator):  # type: ignore[misc]
         missing_chunks: Any = "raise",
         storage_options: dict[str, Any] | None = None,
     ) -> None:
-        self.terms, self.basis, self.max_degree, self.domain, self.max_order = (
-            terms,
-            basis,
-            max_degree,
-            domain,
-            max_order,
-        )
+        self.terms, self.basis, self.max_degree = terms, basis, max_degree
+        self.domain, self.max_order = domain, max_order
         self.alpha, self.penalty, self.scaling = alpha, penalty, scaling
         self.categorical, self.periods, self.incremental, self.sweeps = categorical, periods, incremental, sweeps
         self.random_state, self.missing_chunks, self.storage_options = random_state, missing_chunks, storage_options
@@ -108,14 +104,9 @@ class _SparseFourier(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = True
         return tags
 
-    @property
-    def _reading(self) -> Reading:
-        return {"missing_chunks": self.missing_chunks, "storage_options": self.storage_options}
-
     def _settings(self, schema: Schema) -> Settings:
         for name, choices in (("basis", BASES), ("penalty", PENALTIES), ("scaling", ("quantile", "range"))):
-            if getattr(self, name) not in choices:
-                raise ValueError(f"{name} must be one of {list(choices)}; got {getattr(self, name)!r}.")
+            check_choice(name, getattr(self, name), choices)
         if self.alpha is not None and not 0 <= self.alpha < np.inf:
             raise ValueError(f"alpha must be None or a number from 0 up; got {self.alpha!r}.")
         if not (self.sweeps or self.incremental):
@@ -135,16 +126,16 @@ class _SparseFourier(BaseEstimator):  # type: ignore[misc]
         degree = max(_LEAST_DEGREE, min(_DEGREE, _FUNCTIONS // dim)) if self.max_degree is None else self.max_degree
         return Settings(
             families=("cosine", "legendre") if self.basis == "auto" else (self.basis,),
-            terms=as_count(self.terms, "terms", most=_MOST_TERMS),
-            domain=index_set(self.domain, dim, as_count(degree, "max_degree", most=_MOST_FUNCTIONS // dim)),
-            max_order=dim if self.max_order is None else as_count(self.max_order, "max_order"),
+            terms=check_count("terms", self.terms, most=_MOST_TERMS),
+            domain=index_set(self.domain, dim, check_count("max_degree", degree, most=_MOST_FUNCTIONS // dim)),
+            max_order=dim if self.max_order is None else check_count("max_order", self.max_order, most=LARGEST_INTEGER),
             penalty=self.penalty,
             alpha=self.alpha,
             scaling=self.scaling,
             periods=by_axis,
             categorical=frozenset(categorical),
             incremental=bool(self.incremental),
-            sweeps=as_count(self.sweeps, "sweeps", 0),
+            sweeps=check_count("sweeps", self.sweeps, 0, most=LARGEST_INTEGER),
         )
 
     def _fit(self, X: PointsLike, y: PointsLike, classes: Array | None = None) -> Self:
@@ -162,10 +153,7 @@ class _SparseFourier(BaseEstimator):  # type: ignore[misc]
 
     def _adopt(self, schema: Schema, model: Series, flat: bool, classes: Array | None) -> Self:
         self.schema_, self.series_, self._flat = schema, model, flat
-        self.n_features_in_ = len(schema.levels)
-        self.__dict__.pop("feature_names_in_", None)
-        if schema.names:
-            self.feature_names_in_ = np.array(schema.names, object)
+        self._adopt_columns(len(schema.levels), schema.names)
         if classes is not None:
             self.classes_ = classes
         self.basis_, self.alpha_, self.terms_ = model.family, model.alpha, model.terms
@@ -212,9 +200,7 @@ class _SparseFourier(BaseEstimator):  # type: ignore[misc]
     def save(self, path: Any, *, overwrite: bool = False, storage_options: dict[str, Any] | None = None) -> None:
         """Writes the fitted estimator to a Zarr group, which `distkern.load` reads."""
         check_is_fitted(self)
-        parameters = self.get_params(deep=False) | {"storage_options": None}  # They may hold secrets.
-        if not isinstance(self.random_state, int | np.integer):
-            parameters["random_state"] = None
+        parameters = self._saved_parameters()
         if self.categorical is not None and not isinstance(self.categorical, str):
             parameters["categorical"] = list(self.categorical)
         parameters["periods"] = None if self.periods is None else list(self.periods.items())

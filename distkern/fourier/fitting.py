@@ -15,7 +15,7 @@ from distkern.config import memory_budget
 from distkern.engine import Block, Work, fold, take
 from distkern.fourier import ridge
 from distkern.fourier.bases import Attribute, Basis
-from distkern.fourier.checks import row_keys
+from distkern.fourier.frequencies import row_keys
 from distkern.fourier.index_sets import IndexSet
 from distkern.fourier.link import Link, all_classes
 from distkern.fourier.models import Series

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from distkern.arrays import Array
-from distkern.fourier.checks import LARGEST_INTEGER
+from distkern.fourier.frequencies import LARGEST_INTEGER
 from distkern.fourier.index_sets import IndexSet
 from distkern.fourier.lattices import Lattice, first_separating, spectrum_of
 from distkern.fourier.sampling import OutOfSamplesError, Sampler

@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 
 from distkern.arrays import Array
-from distkern.fourier.checks import as_count, as_frequencies
+from distkern.fourier.frequencies import LARGEST_INTEGER, as_frequencies
+from distkern.sums.checks import check_choice, check_count
 
 # `members` refuses to list more entries than this, which take 800 MB.
 _MOST_LISTED = 10**8
@@ -31,8 +32,10 @@ class IndexSet(ABC):
     max_frequency: int
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "dim", as_count(self.dim, "dim"))
-        object.__setattr__(self, "max_frequency", as_count(self.max_frequency, "max_frequency"))
+        object.__setattr__(self, "dim", check_count("dim", self.dim, most=LARGEST_INTEGER))
+        object.__setattr__(
+            self, "max_frequency", check_count("max_frequency", self.max_frequency, most=LARGEST_INTEGER)
+        )
 
     @property
     @abstractmethod
@@ -129,6 +132,5 @@ INDEX_SETS: dict[str, type[IndexSet]] = {"grid": FullGrid, "cross": HyperbolicCr
 
 
 def index_set(name: str, dim: int, max_frequency: int) -> IndexSet:
-    if name not in INDEX_SETS:
-        raise ValueError(f"domain must be one of {list(INDEX_SETS)}; got {name!r}.")
+    check_choice("domain", name, INDEX_SETS)
     return INDEX_SETS[name](dim, max_frequency)

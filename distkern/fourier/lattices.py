@@ -14,8 +14,8 @@ import scipy.fft
 
 from distkern.arrays import Array
 from distkern.compiling import jit
-from distkern.fourier.checks import LARGEST_INTEGER, as_count, as_frequencies, distinct
-from distkern.sums.problem import RandomState, as_seed
+from distkern.fourier.frequencies import LARGEST_INTEGER, as_frequencies, distinct
+from distkern.sums.checks import RandomState, as_seed, check_count
 
 # Random generators tried for each component, and failed searches before a size is given up.
 _TRIALS, _ATTEMPTS = 100, 5
@@ -39,7 +39,7 @@ class Lattice:
     shift: Any = 0.0
 
     def __post_init__(self) -> None:
-        size, generator = as_count(self.size, "size"), np.asarray(self.generator)
+        size, generator = check_count("size", self.size, most=LARGEST_INTEGER), np.asarray(self.generator)
         if generator.ndim != 1 or generator.dtype.kind not in "iu":
             raise ValueError(f"generator must be a list of integers, one for each coordinate; got {self.generator!r}.")
         if np.shape(self.shift) not in ((), generator.shape) or not np.isfinite(self.shift).all():

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from distkern.arrays import Array
-from distkern.fourier.checks import distinct, row_keys
+from distkern.fourier.frequencies import distinct, row_keys
 from distkern.fourier.incremental import spread_anchors
 from distkern.fourier.index_sets import IndexSet
 from distkern.fourier.pursuit import ROUNDING, Proposer, Pursuit, Terms

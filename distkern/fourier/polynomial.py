@@ -12,10 +12,11 @@ from distkern.arrays import Array, module_of, to_host
 from distkern.data import Destination, Output, Points, PointsLike, Reading, Saveable, as_points, open_output
 from distkern.devices import current_device
 from distkern.engine import Block, Work, check_before, fold, map_rows, resumable
-from distkern.fourier.checks import as_count, as_frequencies, distinct, positions
 from distkern.fourier.evaluation import Tree, dense_sum, nufft_seconds, nufft_sum
+from distkern.fourier.frequencies import as_frequencies, distinct, positions
 from distkern.fourier.lattices import Lattice
 from distkern.fourier.taylor import Expansion, TaylorValues
+from distkern.sums.checks import check_count
 
 # Seconds for each point: the search for its nearest node, and one term of its expansion.
 _SEARCH_SECONDS, _TERM_SECONDS = 2e-6, 3e-8
@@ -148,7 +149,7 @@ class TrigonometricPolynomial(Saveable, kind="fourier.polynomial"):
         The default lattice has about 65,000 nodes. The bound is small in few dimensions only.
         """
         points, output = self._open(x, out, overwrite, reading)
-        expansion = Expansion.of(*self._terms, as_count(order, "order", most=100), lattice)
+        expansion = Expansion.of(*self._terms, check_count("order", order, most=100), lattice)
         seconds = _SEARCH_SECONDS + _TERM_SECONDS * len(expansion.monomials)
         work = Work("Taylor expansion", seconds, 64 + 8 * order + 32 * self.dim, expansion.derivatives.nbytes)
         bound = expansion.bound(fold(partial(_on_host, expansion.distance, False), [points], work, max))

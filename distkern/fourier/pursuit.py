@@ -14,7 +14,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 from distkern.arrays import Array
-from distkern.fourier.checks import distinct, positions
+from distkern.fourier.frequencies import distinct, positions
 from distkern.fourier.index_sets import IndexSet
 from distkern.fourier.lattices import Lattice, next_prime, spectrum_of
 from distkern.fourier.sampling import Sampler

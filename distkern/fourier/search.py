@@ -14,7 +14,7 @@ import numpy as np
 import scipy.fft
 
 from distkern.arrays import Array
-from distkern.fourier.checks import distinct
+from distkern.fourier.frequencies import distinct
 from distkern.fourier.index_sets import IndexSet
 from distkern.fourier.lattices import Lattice, spectrum_of
 from distkern.fourier.peel import continuations, peel

@@ -16,7 +16,7 @@ import scipy.linalg
 from distkern.arrays import Array
 from distkern.fourier import ridge
 from distkern.fourier.bases import Basis
-from distkern.fourier.checks import distinct, positions
+from distkern.fourier.frequencies import distinct, positions
 from distkern.fourier.index_sets import IndexSet
 from distkern.fourier.passes import Equations, Rows, screen
 from distkern.fourier.voting import largest

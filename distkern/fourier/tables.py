@@ -14,6 +14,7 @@ from distkern.arrays import Array, on_gpu
 from distkern.data import MemoryPoints, Points, Reading, as_points, as_targets, read_table
 from distkern.data.columns import positions
 from distkern.data.files.finding import names_files
+from distkern.estimators import check_width
 from distkern.fourier.bases import MOST_LEVELS, RAREST_LEVEL
 
 # The packages whose arrays `as_points` reads, where scikit-learn's checks would load them whole.
@@ -143,8 +144,7 @@ class Schema:
         else:
             points = as_points(_array(X), "X", allow_nan=True, **reading)
             given = width if points.columns and self.names else points.dimension
-        if given != width:
-            raise ValueError(f"X has {given} features, but {owner} is expecting {width} features as input.")
+        check_width(given, width, owner)
         if table is not None:
             points = replace(self._encoded(columns), scaling=() if names_files(X) else None)
         fitted = replace(

@@ -5,14 +5,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from distkern.fourier.checks import as_count
+from distkern.fourier.frequencies import LARGEST_INTEGER
 from distkern.fourier.incremental import incremental_fft, spread_anchors
 from distkern.fourier.index_sets import IndexSet, index_set
 from distkern.fourier.polynomial import TrigonometricPolynomial
 from distkern.fourier.pursuit import ROUNDING, Pursuit, Terms
 from distkern.fourier.sampling import Function, OutOfSamplesError, Sampler
 from distkern.fourier.search import CHECK_SAMPLES, Measure, Search
-from distkern.sums.problem import RandomState, as_seed
+from distkern.sums.checks import RandomState, as_seed, check_choice, check_count
 
 METHODS = ("auto", "grow", "peel", "incremental", "deterministic")
 _DEFAULT_RTOL = 1e-3
@@ -80,8 +80,7 @@ def sparse_fft(
     """
     if not callable(f):
         raise TypeError(f"f must be a function of points; got a {type(f).__name__}. SparseFourierRegressor fits data.")
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {list(METHODS)}; got {method!r}.")
+    check_choice("method", method, METHODS)
     for name, value, methods in (
         ("threshold", threshold, ("incremental", "deterministic")),
         ("anchors", anchors, ("auto", "peel", "incremental")),
@@ -92,13 +91,13 @@ def sparse_fft(
     for name, value in (("rtol", rtol), ("threshold", threshold)):
         if value is not None and not ROUNDING <= value < 1:
             raise ValueError(f"{name} must be at least {ROUNDING} and below 1; got {value!r}.")
-    region = index_set(domain, dim, as_count(max_frequency, "max_frequency", most=_HIGHEST_FREQUENCY))
-    terms = None if terms is None else as_count(terms, "terms", most=_MOST_TERMS)
-    anchors = None if anchors is None else as_count(anchors, "anchors")
-    batch = None if batch is None else as_count(batch, "batch")
+    region = index_set(domain, dim, check_count("max_frequency", max_frequency, most=_HIGHEST_FREQUENCY))
+    terms = None if terms is None else check_count("terms", terms, most=_MOST_TERMS)
+    anchors = None if anchors is None else check_count("anchors", anchors, most=LARGEST_INTEGER)
+    batch = None if batch is None else check_count("batch", batch, most=LARGEST_INTEGER)
     if terms is None and rtol is None and threshold is None:
         rtol = _DEFAULT_RTOL
-    sampler = Sampler(f, batch, as_count(max_samples, "max_samples", most=2**62))
+    sampler = Sampler(f, batch, check_count("max_samples", max_samples, most=2**62))
     rng = np.random.default_rng(as_seed(random_state))
 
     if method in ("incremental", "deterministic"):

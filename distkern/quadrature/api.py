@@ -13,12 +13,13 @@ from distkern.kernels import Kernel
 from distkern.quadrature.convex import Constraints, solve_by_cvxpy
 from distkern.quadrature.exchange import MOST_STEPS, solve_by_exchange
 from distkern.quadrature.goal import Goal, Outcome
-from distkern.quadrature.nodes import diagonal
 from distkern.quadrature.objective import NEARLY_DIAGONAL, ConvergenceWarning, Measure, Objective, warn_of_narrow
-from distkern.quadrature.result import Quadrature, check_count
+from distkern.quadrature.result import Quadrature
 from distkern.quadrature.sizing import solve_for_size
 from distkern.quadrature.working_set import MOST_PASSES, solve_by_working_set
-from distkern.sums.problem import Method, RandomState, as_seed, check_rtol
+from distkern.sums.checks import RandomState, as_seed, check_choice, check_count, check_rtol
+from distkern.sums.exact import value_at_zero
+from distkern.sums.problem import Method
 
 Solver: TypeAlias = Literal["auto", "working-set", "exchange", "cvxpy"]
 
@@ -32,8 +33,7 @@ def _check_options(
     given = [name for name, value in (("mass", mass), ("penalty", penalty), ("size", size)) if value is not None]
     if len(given) != 1:
         raise ValueError(f"Give one of mass, penalty and size; got {' and '.join(given) or 'none'}.")
-    if solver not in get_args(Solver):
-        raise ValueError(f"solver must be one of {', '.join(get_args(Solver))}; got {solver!r}.")
+    check_choice("solver", solver, get_args(Solver))
     for name, value in (("penalty", penalty), ("tol", tol)):
         if value is not None and not 0 <= value < math.inf:
             raise ValueError(f"{name} must be finite and at least 0; got {value!r}.")
@@ -112,16 +112,15 @@ def sparsify(
     """
     _check_options(mass, penalty, size, solver, tol, constraints is not None)
     check_rtol(rtol)
-    size = size if size is None else check_count(size, "size")
-    max_iter = max_iter if max_iter is None else check_count(max_iter, "max_iter")
+    size = size if size is None else check_count("size", size)
+    max_iter = max_iter if max_iter is None else check_count("max_iter", max_iter)
     name = "cvxpy" if constraints is not None else "working-set" if solver == "auto" else solver
     measure, seed = Measure.open(X, kernel, weights, direction, **reading), as_seed(random_state)
     measure.limit_rows(_MOST_ROWS.get(name, math.inf), f'solver="{name}"')
     goal = Goal(measure.total, None if mass is None else measure.checked_mass(mass), float(penalty or 0), tol)
     objective = measure.objective(distortion, method, rtol, seed, **reading)
-    if len(measure.points) > 1 and objective.energy <= NEARLY_DIAGONAL * measure.squared_weight * diagonal(
-        measure.squared
-    ):
+    diagonal_energy = measure.squared_weight * value_at_zero(measure.squared)
+    if len(measure.points) > 1 and objective.energy <= NEARLY_DIAGONAL * diagonal_energy:
         warn_of_narrow(measure.kernel)
 
     with single_threaded_blas():

@@ -8,7 +8,8 @@ from distkern.engine import resumable
 from distkern.kernels import Kernel
 from distkern.sums import SumResult
 from distkern.sums.api import solve
-from distkern.sums.problem import Method, Problem, RandomState
+from distkern.sums.checks import RandomState
+from distkern.sums.problem import Method, Problem
 
 
 @resumable

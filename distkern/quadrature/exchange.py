@@ -10,8 +10,9 @@ from distkern.arrays import Array
 from distkern.compiling import jit
 from distkern.devices.cpu.columns import Columns, fill_columns, kernel_columns
 from distkern.quadrature.goal import Goal, Outcome
-from distkern.quadrature.nodes import diagonal, product
+from distkern.quadrature.nodes import product
 from distkern.quadrature.objective import Objective
+from distkern.sums.exact import value_at_zero
 
 MOST_STEPS = 200_000
 # Kernel values between fresh sums of the gradient, at which the caller can also interrupt.
@@ -86,6 +87,6 @@ def solve_by_exchange(objective: Objective, goal: Goal, most_steps: int = MOST_S
             support, size = np.argsort(masses == 0, kind="stable"), int(np.count_nonzero(masses))
             steps = min(most_steps - done, max(2 * size, _BATCH_VALUES // (2 * len(nodes))))
             taken = _exchange(
-                columns, diagonal(squared), inverse, masses, slopes, support, size, spare, tolerance, steps
+                columns, value_at_zero(squared), inverse, masses, slopes, support, size, spare, tolerance, steps
             )
             done, stuck = done + taken, taken == 0

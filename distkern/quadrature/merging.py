@@ -13,8 +13,9 @@ from distkern.compiling import jit
 from distkern.devices.cpu.columns import Columns, fill_columns, kernel_columns
 from distkern.kernels import Kernel
 from distkern.quadrature.goal import Goal
-from distkern.quadrature.nodes import Nodes, diagonal, product
+from distkern.quadrature.nodes import Nodes, product
 from distkern.quadrature.restricted import RestrictedSolver
+from distkern.sums.exact import value_at_zero
 
 Strategy: TypeAlias = Literal["strong", "weak"]
 
@@ -93,9 +94,8 @@ def merge_nodes(squared: Kernel, nodes: Nodes, weights: Array, size: int, strate
         )
         state, strong = (masses[alive], slopes[alive]), strategy == "strong"
         with kernel_columns(squared, nodes.points[alive]) as columns:
-            _merge(
-                columns, diagonal(squared), 1 / nodes.direction[alive], *state, costs[-1], strong, strong and exhaustive
-            )
+            inverse = 1 / nodes.direction[alive]
+            _merge(columns, value_at_zero(squared), inverse, *state, costs[-1], strong, strong and exhaustive)
         masses[alive], slopes[alive] = state
     return masses / nodes.direction, np.concatenate(costs)
 

@@ -54,9 +54,3 @@ def product(
     if targets is not points or 2 * len(used) < len(points):
         points, weights = points[used], weights[used]
     return to_host(current_device().sums(kernel, points, targets, weights[:, None], tolerance))[:, 0]
-
-
-def diagonal(kernel: Kernel) -> float:
-    """K(x, x), which for a radial kernel is the same at every point."""
-    with np.errstate(all="ignore"):
-        return float(kernel.profile(np.zeros(1))[0])

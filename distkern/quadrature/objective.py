@@ -16,12 +16,13 @@ from distkern.data import Points, PointsLike, Reading, as_points, as_weights
 from distkern.devices import DOUBLE_TOLERANCE
 from distkern.engine import Block, Work, fold, sample_indices, take
 from distkern.kernels import Kernel
-from distkern.quadrature.nodes import Nodes, diagonal, product
+from distkern.quadrature.nodes import Nodes, product
 from distkern.quadrature.vectors import new_vectors
 from distkern.sums import SumResult
 from distkern.sums.api import solve
-from distkern.sums.exact import pair_seconds
-from distkern.sums.problem import Method, Problem, resolve_kernel
+from distkern.sums.checks import refuse_negative, refuse_rows, resolve_kernel
+from distkern.sums.exact import pair_seconds, value_at_zero
+from distkern.sums.problem import Method, Problem
 
 # A relative error of 1e-3 in g costs about 1% of D, and 1e-2 several times that. The limit allows for sampling noise.
 LARGEST_ERROR = 2e-3
@@ -38,7 +39,7 @@ class ConvergenceWarning(UserWarning):
 def definite_kernel(kernel: Kernel, points: Points) -> Kernel:
     """The resolved kernel, or an error if it defines no positive operator."""
     kernel = resolve_kernel(kernel, points)
-    if not kernel.positive_definite or not diagonal(kernel) > 0:
+    if not kernel.positive_definite or not value_at_zero(kernel) > 0:
         raise ValueError(
             f"The kernel {kernel} is not positive definite, so it has no quadrature or spectrum. Use Gaussian, "
             "Laplace, Matern or Cauchy, or Radial(function, positive_definite=True)."
@@ -60,15 +61,10 @@ def column(block: Block, position: int, default: float) -> Array:
     return np.full(len(block), default) if values is None else to_host(values)[:, 0].astype(np.float64)
 
 
-def refuse_rows(bad: Array, values: Array, start: int, name: str, rule: str) -> None:
-    if bad.any():
-        raise ValueError(f"{name} is {values[bad.argmax()]:g} at row {start + bad.argmax()}, but must be {rule}.")
-
-
 def _totals(uniform: float, block: Block) -> tuple[float, float, float]:
     weights, direction = column(block, 1, uniform), column(block, 2, 1.0)
-    refuse_rows(weights < 0, weights, block.start, "weights", "non-negative")
-    refuse_rows(direction <= 0, direction, block.start, "direction", "positive")
+    refuse_negative("weights", weights, block.start)
+    refuse_rows("direction", direction, block.start, direction <= 0, "be positive")
     return float(weights @ direction), float(weights.sum()), float(weights @ weights)
 
 

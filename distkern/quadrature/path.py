@@ -24,7 +24,8 @@ from distkern.quadrature.goal import Goal
 from distkern.quadrature.nodes import Nodes, gram, product
 from distkern.quadrature.objective import Measure
 from distkern.quadrature.qp import solve_qp
-from distkern.quadrature.result import Quadrature, check_count
+from distkern.quadrature.result import Quadrature
+from distkern.sums.checks import check_count
 
 # An event costs N·n, and there are tens of events for each node.
 _MOST_ROWS = 50_000
@@ -194,7 +195,7 @@ def sparsify_path(
     >>> path.at(mass=0.1).indices
     array([0, 1])
     """
-    events = np.empty((check_count(max_events, "max_events") + 1, 5))
+    events = np.empty((check_count("max_events", max_events) + 1, 5))
     measure = Measure.open(X, kernel, weights, direction, **reading)
     measure.limit_rows(_MOST_ROWS, "sparsify_path")
     last_mass = _DEFAULT_SHARE * measure.total if mass is None else measure.checked_mass(mass)

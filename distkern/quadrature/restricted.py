@@ -16,8 +16,9 @@ from distkern.config import memory_budget
 from distkern.devices import DOUBLE_TOLERANCE, SINGLE_TOLERANCE
 from distkern.kernels import Kernel
 from distkern.quadrature.goal import Goal
-from distkern.quadrature.nodes import Nodes, diagonal, gram, product
+from distkern.quadrature.nodes import Nodes, gram, product
 from distkern.quadrature.qp import optimality, solve_qp
+from distkern.sums.exact import value_at_zero
 
 # Blocks start with a matrix that stays in the caches, and double while sweeps gain too little.
 _FIRST_BLOCK = 512
@@ -105,7 +106,7 @@ class RestrictedSolver:
     ) -> float:
         """Updates the weights and their sums in place, and returns the multiplier."""
         stiffness, excess = 0.0 if mass is None else float(weights @ sums) / mass**2, 0.0
-        longest_single = 0.1 * tolerance * nodes.direction.min() / (_SINGLE_NOISE * diagonal(self.squared))
+        longest_single = 0.1 * tolerance * nodes.direction.min() / (_SINGLE_NOISE * value_at_zero(self.squared))
         for rows in groups:
             direction, before = nodes.direction[rows], weights[rows]
             slack = sums[rows] - linear[rows] + (penalty + stiffness * excess) * direction

@@ -1,6 +1,5 @@
 """A sparse quadrature, and what can be done with one."""
 
-import numbers
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Unpack, get_args
@@ -19,15 +18,10 @@ from distkern.quadrature.goal import Goal
 from distkern.quadrature.merging import Strategy
 from distkern.quadrature.nodes import Nodes, product
 from distkern.quadrature.objective import LARGEST_ERROR, Measure, column
+from distkern.sums.checks import check_choice, check_count
 
 # Nodes at which `one_class` checks that it was given the quadrature's own points and weights.
 _CHECKED_NODES = 16
-
-
-def check_count(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1; got {value!r}.")
-    return int(value)
 
 
 def _one_class(
@@ -117,7 +111,7 @@ class Quadrature(Saveable, kind="quadrature.quadrature"):
 
         With the true eigenvalues λ, Σ(λ - θ)² ≤ 2D, so those of `rescaled()` are the better estimates.
         """
-        count = len(self) if count is None else check_count(count, "count")
+        count = len(self) if count is None else check_count("count", count)
         return quadrature_eigenpairs(self.kernel, self.points, self.weights, count)[0]
 
     def merge(self, size: int, strategy: Strategy = "strong", refit: bool = True) -> "Quadrature":
@@ -126,9 +120,8 @@ class Quadrature(Saveable, kind="quadrature.quadrature"):
         "strong" merges the cheapest pair at each step, and "weak" the lightest node into its cheapest partner. `refit`
         then solves for the weights. The gap grows by the rise in D, and `details["merge_costs"]` has each step's.
         """
-        size = check_count(size, "size")
-        if strategy not in get_args(Strategy):
-            raise ValueError(f'strategy must be "strong" or "weak"; got {strategy!r}.')
+        size = check_count("size", size)
+        check_choice("strategy", strategy, get_args(Strategy))
         if self.details.get("constrained"):
             raise ValueError("Merging would break the constraints that this quadrature was made with.")
         if size >= len(self):

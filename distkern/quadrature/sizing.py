@@ -10,10 +10,11 @@ from scipy.special import expit
 
 from distkern.quadrature.goal import Goal, Outcome
 from distkern.quadrature.merging import merge_nodes, refit
-from distkern.quadrature.nodes import diagonal, product
+from distkern.quadrature.nodes import product
 from distkern.quadrature.objective import Objective
 from distkern.quadrature.pricing import price
 from distkern.quadrature.working_set import solve_by_working_set
+from distkern.sums.exact import value_at_zero
 
 # The support to merge from: this many times the size, and no fewer nodes than are nearly free.
 _SURPLUS, _LEAST_SUPPORT = 2, 256
@@ -26,7 +27,7 @@ _GAP_SHARE = 0.01
 def solve_for_size(objective: Objective, size: int, seed: int, most_passes: int) -> Outcome:
     measure, aim = objective.measure, max(_SURPLUS * size, _LEAST_SUPPORT)
     # A node stands for about ω'g / (ω'1)² S_ii of the measure.
-    share = objective.energy / (measure.weight**2 * diagonal(measure.squared))
+    share = objective.energy / (measure.weight**2 * value_at_zero(measure.squared))
     odds, outcome, passes = min(0.0, math.log(0.05 * aim * share)), None, 0
     while True:
         kept = float(expit(odds))

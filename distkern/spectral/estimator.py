@@ -6,17 +6,14 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from scipy.spatial.distance import pdist
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import check_array
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from distkern.arrays import Array
 from distkern.data import (
     Destination,
-    HidesCredentials,
     Points,
     PointsLike,
-    Reading,
     Saveable,
     as_points,
     as_targets,
@@ -24,17 +21,16 @@ from distkern.data import (
 )
 from distkern.engine import resumable
 from distkern.engine.threads import single_threaded_blas
+from distkern.estimators import Estimator, check_width, refuse_complex_or_empty, refuse_flat
 from distkern.kernels import Gaussian, Kernel
 from distkern.kernels.base import ScaledKernel
 from distkern.quadrature.objective import NEARLY_DIAGONAL, ConvergenceWarning, Measure, warn_of_narrow
-from distkern.quadrature.result import check_count
 from distkern.spectral.draws import sample_by_weight
 from distkern.spectral.fitting import Settings, Spectrum, fit_spectrum
 from distkern.spectral.landmarks import NAMES
 from distkern.spectral.operator import Arithmetic, Operator
-from distkern.sums.problem import RandomState, as_seed
+from distkern.sums.checks import MEDIAN_ROWS, RandomState, as_seed, check_choice, check_count
 
-_MEDIAN_ROWS = 1000
 # The error in Tφ that `geometric_eigenvalues` allows itself, relative to the least eigenvalue, for float32
 # points and for others. It is a bound: the error is usually a hundred times smaller.
 _SINGLE_ERROR, _DOUBLE_ERROR = 1e-3, 1e-8
@@ -42,7 +38,7 @@ _SINGLE_ERROR, _DOUBLE_ERROR = 1e-3, 1e-8
 
 def _weighted_median(operator: Operator) -> float:
     """The median of the positive distances, as if rows were repeated by their weights."""
-    sample = sample_by_weight(operator, _MEDIAN_ROWS, 0)
+    sample = sample_by_weight(operator, MEDIAN_ROWS, 0)
     distances, (left, right) = pdist(sample.points.astype(np.float64)), np.triu_indices(len(sample.points), 1)
     order = np.argsort(distances)[np.count_nonzero(distances == 0) :]
     if not len(order):
@@ -51,7 +47,7 @@ def _weighted_median(operator: Operator) -> float:
     return float(distances[order[np.searchsorted(shares / shares[-1], [0.5 - 1e-12, 0.5 + 1e-12])]].mean())
 
 
-class KernelSpectrum(HidesCredentials, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class KernelSpectrum(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
     """The largest eigenvalues λ and eigenfunctions φ of (Tf)(y) = Σ_n ω_n K(y, x_n) f(x_n), where Σω = 1.
 
     Parameters
@@ -130,43 +126,33 @@ class KernelSpectrum(HidesCredentials, ClassNamePrefixFeaturesOutMixin, Transfor
         self.missing_chunks = missing_chunks
         self.storage_options = storage_options
 
-    @property
-    def _reading(self) -> Reading:
-        return {"missing_chunks": self.missing_chunks, "storage_options": self.storage_options}
-
     def _settings(self) -> Settings:
-        count, named = check_count(self.n_components, "n_components"), isinstance(self.landmarks, str)
+        count, named = check_count("n_components", self.n_components), isinstance(self.landmarks, str)
         if named and self.landmarks not in NAMES:
             raise ValueError(
                 f"landmarks must be one of {', '.join(NAMES)}, a result of sparsify or thin, or points; "
                 f"got {self.landmarks!r}."
             )
-        if self.extraction not in ("ritz", "quadrature"):
-            raise ValueError(f'extraction must be "ritz" or "quadrature"; got {self.extraction!r}.')
+        check_choice("extraction", self.extraction, ("ritz", "quadrature"))
         if self.rtol is not None and not 0 < self.rtol < 1:
             raise ValueError(f"rtol must be above 0 and below 1, or None; got {self.rtol!r}.")
-        if self.n_landmarks is not None and (not named or check_count(self.n_landmarks, "n_landmarks") < count):
+        if self.n_landmarks is not None and (not named or check_count("n_landmarks", self.n_landmarks) < count):
             raise ValueError("n_landmarks goes with a name for landmarks, and must be at least n_components.")
-        passes, seed = check_count(self.max_iter, "max_iter"), as_seed(self.random_state)
+        passes, seed = check_count("max_iter", self.max_iter), as_seed(self.random_state)
         return Settings(count, self.landmarks, self.n_landmarks, self.extraction, self.rtol, passes, seed)
 
     def _open(self, X: PointsLike) -> Points:
-        """Opens X by scikit-learn's conventions, in the words that its checks expect."""
-        if isinstance(X, np.ndarray) and (X.dtype.kind == "c" or not X.size):
-            check_array(X)
+        refuse_complex_or_empty(X)
         points = as_points(X, "X", **self._reading)
-        if points.flat and points is not X:
-            raise ValueError(f"X has shape ({len(points)},). Reshape your data to (rows, columns).")
+        if points is not X:
+            refuse_flat(points)
         return points
 
     def _targets(self, X: PointsLike) -> Points:
         check_is_fitted(self)
         points, names = self._open(X), getattr(self, "feature_names_in_", None)
-        if points.dimension != self.n_features_in_ and not (points.columns and names is not None):
-            raise ValueError(
-                f"X has {points.dimension} features, but KernelSpectrum is expecting {self.n_features_in_} features "
-                "as input."
-            )
+        if not (points.columns and names is not None):
+            check_width(points.dimension, self.n_features_in_, "KernelSpectrum")
         fitted = as_points(self.landmarks_[:1], "the fitted data")
         return as_targets(points, replace(fitted, columns=None if names is None else tuple(names)), "X")
 
@@ -210,11 +196,8 @@ class KernelSpectrum(HidesCredentials, ClassNamePrefixFeaturesOutMixin, Transfor
         self.functions_ = spectrum.functions
         self.landmarks_, self.kernel_ = spectrum.functions.landmarks, spectrum.functions.kernel
         self.n_passes_, self.n_iter_, self.n_probes_ = spectrum.passes, max(1, spectrum.passes), spectrum.probed_rows
-        self.n_features_in_, self._n_features_out = self.landmarks_.shape[1], len(self.eigenvalues_)
-        if fitted.columns:
-            self.feature_names_in_ = np.array(fitted.columns, object)
-        elif hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
+        self._n_features_out = len(self.eigenvalues_)
+        self._adopt_columns(self.landmarks_.shape[1], fitted.columns)
         return self
 
     @resumable
@@ -258,11 +241,9 @@ class KernelSpectrum(HidesCredentials, ClassNamePrefixFeaturesOutMixin, Transfor
     def save(self, path: Any, *, overwrite: bool = False, storage_options: dict[str, Any] | None = None) -> None:
         """Writes the fitted estimator to a Zarr group, which `distkern.load` reads."""
         check_is_fitted(self)
-        parameters = self.get_params(deep=False) | {"storage_options": None}  # They may hold secrets.
+        parameters = self._saved_parameters()
         if not isinstance(self.landmarks, str | Saveable):
             parameters["landmarks"] = self.landmarks_
-        if not isinstance(self.random_state, int | np.integer):
-            parameters["random_state"] = None
         replace(self._fitted, parameters=parameters).save(path, overwrite=overwrite, storage_options=storage_options)
 
 

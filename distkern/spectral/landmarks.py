@@ -19,7 +19,7 @@ from distkern.devices.cpu.columns import fill_columns, kernel_columns
 from distkern.engine import Block, fold, take
 from distkern.kernels import Kernel
 from distkern.quadrature.goal import Goal
-from distkern.quadrature.nodes import Nodes, diagonal, gram
+from distkern.quadrature.nodes import Nodes, gram
 from distkern.quadrature.objective import column
 from distkern.quadrature.restricted import RestrictedSolver
 from distkern.quadrature.sizing import solve_for_size
@@ -27,6 +27,7 @@ from distkern.quadrature.working_set import MOST_PASSES
 from distkern.spectral.draws import Draw, Sample, sample_by_weight
 from distkern.spectral.operator import Operator
 from distkern.spectral.subspace import NEGLIGIBLE, Basis, Subspace
+from distkern.sums.exact import value_at_zero
 
 NAMES = ("auto", "cholesky", "energy", "uniform", "quadrature", "coreset")
 
@@ -95,7 +96,7 @@ def pivots(kernel: Kernel, basis: Basis | None, pool: Sample, count: int, rng: n
     Proposals are drawn in batches, and each is accepted with the share of E(x, x) that the earlier ones have left it,
     which gives the same law as drawing them one by one. Without a generator, the largest are proposed.
     """
-    known, peak = 0 if basis is None else len(basis), diagonal(kernel)
+    known, peak = 0 if basis is None else len(basis), value_at_zero(kernel)
     factor, size = np.empty((known + count, len(pool.points))), known
     if basis is not None:
         factor[:known] = to_host(basis.features(pool.points)).T

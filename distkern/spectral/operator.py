@@ -17,10 +17,9 @@ from distkern.devices import CPU, DOUBLE_TOLERANCE, SINGLE_TOLERANCE, current_de
 from distkern.devices.cpu.near_sums import near_sums
 from distkern.engine import Block, Work, fold, map_pairs, map_rows
 from distkern.kernels import Kernel
-from distkern.quadrature.nodes import diagonal
 from distkern.quadrature.objective import Measure, column
 from distkern.quadrature.vectors import new_vectors
-from distkern.sums.exact import pair_seconds
+from distkern.sums.exact import pair_seconds, value_at_zero
 
 # One multiplication and addition in a float64 matrix product.
 PRODUCT_SECONDS = 3e-11
@@ -78,7 +77,7 @@ class Operator:
     @property
     def peak(self) -> float:
         """K(x, x), which is also the trace before centring."""
-        return diagonal(self.kernel)
+        return value_at_zero(self.kernel)
 
     @property
     def rows(self) -> int:

@@ -17,11 +17,12 @@ from distkern.devices import DOUBLE_TOLERANCE, SINGLE_TOLERANCE, current_device
 from distkern.engine import Block, Work, fold
 from distkern.kernels import Kernel
 from distkern.quadrature.eigenpairs import quadrature_eigenpairs
-from distkern.quadrature.nodes import diagonal, gram
+from distkern.quadrature.nodes import gram
 from distkern.quadrature.pricing import exponentials
 from distkern.spectral.draws import Draw
 from distkern.spectral.functions import Functions
 from distkern.spectral.operator import PRODUCT_SECONDS, Operator
+from distkern.sums.exact import value_at_zero
 
 # Pivots and eigenvalues below this share of K(x, x) are rounding.
 NEGLIGIBLE = 1e-13
@@ -49,14 +50,14 @@ class Basis:
         matrix = gram(kernel, points)
         if directions is not None:
             cross = to_host(directions.features(points))
-            matrix = np.block([[diagonal(kernel) * np.eye(len(directions)), cross.T], [cross, matrix]])
-            matrix[: len(directions), len(directions) :] *= np.sqrt(diagonal(kernel))
-            matrix[len(directions) :, : len(directions)] *= np.sqrt(diagonal(kernel))
-        factor, order, rank, _ = lapack.dpstrf(matrix, tol=NEGLIGIBLE * diagonal(kernel))
+            matrix = np.block([[value_at_zero(kernel) * np.eye(len(directions)), cross.T], [cross, matrix]])
+            matrix[: len(directions), len(directions) :] *= np.sqrt(value_at_zero(kernel))
+            matrix[len(directions) :, : len(directions)] *= np.sqrt(value_at_zero(kernel))
+        factor, order, rank, _ = lapack.dpstrf(matrix, tol=NEGLIGIBLE * value_at_zero(kernel))
         inverse, kept = lapack.dtrtri(np.triu(factor[:rank, :rank]))[0], order[:rank] - 1
         if directions is None:
             return cls(kernel, points[kept], np.ascontiguousarray(inverse))
-        spanning = linalg.block_diag(np.sqrt(diagonal(kernel)) * directions.coefficients, np.eye(len(points)))
+        spanning = linalg.block_diag(np.sqrt(value_at_zero(kernel)) * directions.coefficients, np.eye(len(points)))
         return cls(kernel, np.concatenate([directions.landmarks, points]), spanning[:, kept] @ inverse, directions)
 
     @classmethod
@@ -83,7 +84,7 @@ class Basis:
     def unexplained(self, features: Any) -> Array:
         """E(x, x)."""
         return np.maximum(
-            diagonal(self.kernel) - to_host(current_device().xp.einsum("ij,ij->i", features, features)), 0
+            value_at_zero(self.kernel) - to_host(current_device().xp.einsum("ij,ij->i", features, features)), 0
         )
 
     def work(self, name: str, operator: Operator) -> Work:
@@ -133,7 +134,7 @@ class Subspace:
         values, vectors = linalg.eigh(self.gram, subset_by_index=(max(0, size - count), size - 1))
         if len(values) < min(count, size):  # LAPACK can lose equal eigenvalues at the edge of a subset.
             values, vectors = linalg.eigh(self.gram, driver="evd")
-        kept = np.flatnonzero(values > NEGLIGIBLE * diagonal(self.basis.kernel))[::-1][:count]
+        kept = np.flatnonzero(values > NEGLIGIBLE * value_at_zero(self.basis.kernel))[::-1][:count]
         return values[kept], vectors[:, kept]
 
     def functions(self, operator: Operator, values: Array, vectors: Array) -> Functions:

@@ -8,11 +8,12 @@ from distkern.data.saved import encode_kernel
 from distkern.engine import resumable
 from distkern.kernels import Kernel
 from distkern.sums.auto import Auto
+from distkern.sums.checks import RandomState
 from distkern.sums.exact import Exact
 from distkern.sums.features import Features
 from distkern.sums.fourier import Fourier
 from distkern.sums.landmarks import Landmarks
-from distkern.sums.problem import Method, Problem, RandomState
+from distkern.sums.problem import Method, Problem
 from distkern.sums.results import Plan, SumResult
 from distkern.sums.sliced import Sliced
 

@@ -27,11 +27,6 @@ _START_SECONDS = 4e-3
 _PLAN_BYTES, _PLAN_RUNS = 2**27, 64
 
 
-def check_count(name: str, value: int | None, least: int = 1) -> None:
-    if value is not None and not (isinstance(value, int | np.integer) and value >= least):
-        raise ValueError(f"{name} must be a {'positive ' * least}whole number; got {value!r}.")
-
-
 def unbounded_terms(problem: Problem) -> bool:
     """Whether a few close pairs can outweigh all the rest in the L2 norm, where probes would miss them."""
     return 2 * (problem.kernel.roughness - problem.gradient) <= -min(problem.dimension, 3) + 1e-9

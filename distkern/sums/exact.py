@@ -39,6 +39,12 @@ _TRIAL_SHARE, _FEWEST_TRIED, _MOST_TRIED, _SHORT_SECONDS = 128, 4, 64, 5e-3
 _TIGHTEST_SINGLE = 1e-6
 
 
+def value_at_zero(kernel: Kernel) -> float:
+    """K(x, x), which for a radial kernel is the same at every point."""
+    with np.errstate(all="ignore"):
+        return float(kernel.profile(np.zeros(1))[0])
+
+
 def pair_seconds(kernel: Kernel, dimension: int, tolerance: float, columns: int = 1) -> float:
     """The rough cost of one pair on one core."""
     formula = kernel.formula("profile")

@@ -15,11 +15,13 @@ from distkern.arrays import Array, to_host
 from distkern.devices import current_device
 from distkern.engine import Work
 from distkern.kernels import Cauchy, Gaussian, Kernel, Laplace, Matern, SlicedLaplace
-from distkern.sums.approximate import Approximate, check_count
+from distkern.sums.approximate import Approximate
+from distkern.sums.checks import check_choice, check_count
 from distkern.sums.directions import orthogonal_blocks, sobol_normals
+from distkern.sums.exact import value_at_zero
 from distkern.sums.problem import Problem, UnreachableError
 from distkern.sums.sizing.ladder import Cost, Ladder, Setting
-from distkern.sums.sketch import Sketch, value_at_zero
+from distkern.sums.sketch import Sketch
 from distkern.sums.survey import Survey
 
 FeatureDesign: TypeAlias = Literal["iid", "orthogonal", "sobol"]
@@ -203,9 +205,9 @@ class Features(Approximate):
     name = "features"
 
     def __post_init__(self) -> None:
-        check_count("count", self.count)
-        if self.design not in FEATURE_DESIGNS:
-            raise ValueError(f"design must be one of {', '.join(FEATURE_DESIGNS)}; got {self.design!r}.")
+        if self.count is not None:
+            check_count("count", self.count)
+        check_choice("design", self.design, FEATURE_DESIGNS)
 
     @property
     def sized(self) -> bool:

@@ -19,8 +19,6 @@ from distkern.sums.survey import Survey
 _OVERSAMPLING = 8
 # The period is this many times the grid: twice to keep differences apart, and once more for the blend.
 _PADDING = 3
-# A random unit vector's first coordinate exceeds this over √d with probability under 1e-11.
-_PROJECTION_BOUND = 7
 _FEWEST_CELLS = 64
 # Linear splines are a little cheaper for each point, so they are used if they need no more cells than this.
 _MOST_LINEAR_CELLS = 256
@@ -77,7 +75,7 @@ def choose_line(
     A `smooth` grid can be differentiated.
     """
     profile = kernel.sliced(dimension, 2 * survey.radius)
-    width = 2 * survey.radius * min(1, _PROJECTION_BOUND / math.sqrt(dimension))
+    width = survey.projected_width
     usual = min(2 * survey.spacing / math.sqrt(dimension), width)  # the size of most projected differences
     feature = min(usual, 1 / math.sqrt(dimension)) if kernel.decays else usual
     # The grid's errors differ between directions and average out, as the slices themselves do.

@@ -13,7 +13,8 @@ from distkern.engine import take
 from distkern.kernels import Kernel
 from distkern.sums.api import as_method, solve
 from distkern.sums.approximate import Approximate
-from distkern.sums.problem import Method, Problem, RandomState
+from distkern.sums.checks import RandomState
+from distkern.sums.problem import Method, Problem
 from distkern.sums.sketching import estimate
 
 # Products with so many vectors of random signs measure the Frobenius norms of the matrix and of its error.

@@ -2,43 +2,17 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias, Unpack
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
 from distkern.arrays import Array
 from distkern.data import Output, Points, PointsLike, Reading, as_points, as_targets, as_weights
 from distkern.devices import DOUBLE_TOLERANCE, SINGLE_TOLERANCE, promised_tolerance
-from distkern.engine import Block, sample
+from distkern.engine import Block
 from distkern.kernels import Kernel
+from distkern.sums.checks import RandomState, as_seed, check_rtol, resolve_kernel
 from distkern.sums.results import Plan
-
-RandomState: TypeAlias = int | np.random.Generator | np.random.RandomState | None
-
-# The median of the distances within this many rows is within a few percent of that of all rows.
-_MEDIAN_SAMPLE = 1000
-
-
-def as_seed(random_state: RandomState) -> int:
-    """A whole number from which each random step seeds a generator of its own. None draws a fresh one."""
-    if isinstance(random_state, int | np.integer):
-        if random_state < 0:
-            raise ValueError(f"random_state must not be negative; got {random_state}.")
-        return int(random_state)
-    return int(np.random.default_rng(random_state).integers(2**63))
-
-
-def resolve_kernel(kernel: Kernel, points: Points) -> Kernel:
-    """The kernel, checked against these points, with a median scale measured on them. No seed changes that scale."""
-    if not isinstance(kernel, Kernel):
-        raise TypeError(f'kernel must be a kernel object, such as distkern.Gaussian("median"); got {kernel!r}.')
-    rows = sample(points, _MEDIAN_SAMPLE, np.random.default_rng(0)) if kernel.needs_sample else None
-    return kernel.resolved(points.dimension, rows)
-
-
-def check_rtol(rtol: float | None) -> None:
-    if rtol is not None and not 0 <= rtol < 1:
-        raise ValueError(f"rtol must be at least 0 and below 1, or None; got {rtol!r}.")
 
 
 class UnreachableError(ValueError):

@@ -12,7 +12,6 @@ from distkern.arrays import Array, to_host
 from distkern.config import memory_budget
 from distkern.data.staging import scratch_folder
 from distkern.engine import Work
-from distkern.kernels import Kernel
 from distkern.sums.near import NearField
 
 # One batch takes at most this share of the budget, since several copies meet in a merge.
@@ -23,11 +22,6 @@ _CARRIED_BATCHES = 3
 
 def most_sketch_bytes() -> int:
     return int(_SKETCH_SHARE * memory_budget())
-
-
-def value_at_zero(kernel: Kernel) -> float:
-    with np.errstate(all="ignore"):
-        return float(kernel.profile(np.zeros(1))[0])
 
 
 class Sketch(ABC):

@@ -26,7 +26,7 @@ from distkern.sums.survey import PROBES, Survey
 _SINGLE_FLOOR = 1e-20
 
 
-def _without(rows: Array, at: Array) -> Array:
+def without_rows(rows: Array, at: Array) -> Array:
     if not len(at):
         return rows
     kept = np.ones(len(rows), bool)
@@ -42,7 +42,7 @@ def _sketch_block(batch: Batch, far: Array, pairwise: list[Pairwise | None], pro
     at = block.locate(far)[1]
     if len(at) == len(block):
         return None, at_probes, None
-    points, weights = _without(points, at), _without(weights, at)
+    points, weights = without_rows(points, at), without_rows(weights, at)
     return batch.of(points, weights), at_probes, near and near(points, probes, weights)
 
 

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from distkern.kernels import Epanechnikov, Radial, Riesz
-from distkern.sums.approximate import Approximate, check_count, unbounded_terms
+from distkern.sums.approximate import Approximate, unbounded_terms
+from distkern.sums.checks import check_choice, check_count
 from distkern.sums.directions import DESIGNS, Design, default_design, design_seconds, make_directions
+from distkern.sums.exact import value_at_zero
 from distkern.sums.lines import NUFFT_TOLERANCE, choose_line
 from distkern.sums.problem import Problem, UnreachableError
 from distkern.sums.sizing.ladder import Cost, Ladder, Setting, rungs
-from distkern.sums.sketch import most_sketch_bytes, value_at_zero
+from distkern.sums.sketch import most_sketch_bytes
 from distkern.sums.slices import NufftSlices, Slices, SplineSlices, slicing_work, slope_seconds
 from distkern.sums.survey import Survey
 
@@ -141,9 +143,9 @@ class Sliced(Approximate):
     name = "sliced"
 
     def __post_init__(self) -> None:
-        check_count("directions", self.directions)
-        if self.design not in DESIGNS:
-            raise ValueError(f"design must be one of {', '.join(DESIGNS)}; got {self.design!r}.")
+        if self.directions is not None:
+            check_count("directions", self.directions)
+        check_choice("design", self.design, DESIGNS)
         if self.grid_rtol is not None and not 0 < self.grid_rtol < 1:
             raise ValueError(f"grid_rtol must lie between 0 and 1; got {self.grid_rtol!r}.")
 

@@ -48,6 +48,8 @@ _CERTAIN_PROBES, _OUTLYING = 24, 8
 _LAST_LEVEL_ROWS = 100
 # The pilot's sample and the candidates for landmarks each take at most this share of the budget.
 _SAMPLE_SHARE = 1 / 16
+# A random unit vector's first coordinate exceeds this over √d with probability under 1e-11.
+_PROJECTION_BOUND = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +67,11 @@ class Survey:
     multiplicities: Array  # how many targets each probe stands for
     sample: Rows  # sources that are not far, from all over
     pool: Array  # points that are not far, in the order in which they become landmarks
+
+    @property
+    def projected_width(self) -> float:
+        """The length of line that holds the projections of the points that are not far, along a random direction."""
+        return 2 * self.radius * min(1, _PROJECTION_BOUND / math.sqrt(len(self.centre)))
 
 
 def _kept_row_bytes(problem: Problem) -> int:

@@ -188,7 +188,7 @@ def test_the_estimator_scores_through_it(rng, tmp_path):
 def test_bad_input_is_refused(large):
     for arguments, message in [
         (([0, 1], dk.Riesz()), "falls to 0"),
-        (([0, 1], STEEP, [1, -1]), "row 1 is negative"),
+        (([0, 1], STEEP, [1, -1]), "weights is -1 at row 1, but must not be negative"),
         (([np.nan, 1], STEEP, [1, 0]), "no row"),
         (([0, 1e200], STEEP), "scales apart"),
     ]:

@@ -19,6 +19,7 @@ from distkern.devices.frames import bounds
 from distkern.engine import Block, Work, map_items, map_rows, sample_indices
 from distkern.engine.threads import single_threaded_blas
 from distkern.kernels import Cauchy, Kernel, ScaledKernel
+from distkern.sums.checks import check_choice, refuse_negative
 from distkern.sums.exact import pair_seconds
 
 # Every query measures its distance to all top cells: enough to keep clusters apart, and cheap beside the rest.
@@ -143,8 +144,7 @@ def _gather(points: Points, weights: Points | None) -> tuple[Array, Array, Array
         tables.append(output.complete())
     values = tables[0]
     masses = np.ones(len(values)) if weights is None else tables[1][:, 0].astype(np.float64)
-    if (masses < 0).any():
-        raise ValueError(f"The weight of row {int((masses < 0).argmax())} is negative, but must be at least 0.")
+    refuse_negative("weights", masses)
     rows = np.flatnonzero((masses > 0) & ~np.isnan(values).any(axis=1))
     if not len(rows):
         raise ValueError(f"{points.name} has no row with a positive weight and no NaN.")
@@ -198,8 +198,7 @@ def build_index(
     """
     if not kernel.decays:
         raise ValueError(f"An index needs a kernel that falls to 0 with distance, such as Cauchy; got {kernel}.")
-    if partition not in ("auto", *PARTITIONS):
-        raise ValueError(f"partition must be one of auto, {', '.join(PARTITIONS)}; got {partition!r}.")
+    check_choice("partition", partition, ("auto", *PARTITIONS))
     values, masses, rows = _gather(points, weights)
     unit = float(masses.max())
     masses = np.maximum(masses / unit, np.finfo(float).tiny)

@@ -15,13 +15,14 @@ from distkern.arrays import Array
 from distkern.config import memory_budget
 from distkern.devices import DOUBLE_TOLERANCE
 from distkern.sums import near
-from distkern.sums.approximate import Approximate, check_count, unbounded_terms
-from distkern.sums.exact import pair_seconds
+from distkern.sums.approximate import Approximate, unbounded_terms
+from distkern.sums.checks import check_count
+from distkern.sums.exact import pair_seconds, value_at_zero
 from distkern.sums.fourier.modes import Grid, Modes, grid_seconds, point_seconds
 from distkern.sums.fourier.transforms import Transform
 from distkern.sums.problem import Problem, UnreachableError
 from distkern.sums.sizing.ladder import Cost, Ladder, Setting
-from distkern.sums.sketch import most_sketch_bytes, value_at_zero
+from distkern.sums.sketch import most_sketch_bytes
 from distkern.sums.survey import PROBES, Survey
 
 _HIGHEST_DIMENSION = 3
@@ -247,7 +248,8 @@ class Fourier(Approximate):
     name = "fourier"
 
     def __post_init__(self) -> None:
-        check_count("modes", self.modes)
+        if self.modes is not None:
+            check_count("modes", self.modes)
 
     @property
     def sized(self) -> bool:

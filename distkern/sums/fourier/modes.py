@@ -16,9 +16,10 @@ from distkern.arrays import Array
 from distkern.devices import current_device
 from distkern.engine import Work
 from distkern.kernels import Kernel
+from distkern.sums.exact import value_at_zero
 from distkern.sums.fourier.transforms import Transform
 from distkern.sums.near import NearField, NearKernel
-from distkern.sums.sketch import Sketch, value_at_zero
+from distkern.sums.sketch import Sketch
 
 # The cells, and the degree, of the near field by which the sample at a cusp is found.
 _CUSP_CELLS, _CUSP_DEGREE = 6, 5

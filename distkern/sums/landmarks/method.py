@@ -14,7 +14,8 @@ from distkern.arrays import Array
 from distkern.config import memory_budget
 from distkern.devices import SINGLE_TOLERANCE
 from distkern.kernels.slicing import NotSliceableError
-from distkern.sums.approximate import Approximate, check_count, unbounded_terms
+from distkern.sums.approximate import Approximate, unbounded_terms
+from distkern.sums.checks import check_count
 from distkern.sums.exact import Pairwise
 from distkern.sums.landmarks.projections import Polynomials, Projection, SlicedResidual
 from distkern.sums.lines import NUFFT_TOLERANCE
@@ -156,8 +157,10 @@ class Landmarks(Approximate):
     name = "landmarks"
 
     def __post_init__(self) -> None:
-        check_count("count", self.count)
-        check_count("directions", self.directions, least=0)
+        if self.count is not None:
+            check_count("count", self.count)
+        if self.directions is not None:
+            check_count("directions", self.directions, least=0)
 
     @property
     def sized(self) -> bool:

@@ -1,7 +1,6 @@
-"""Checks of the arguments that recur in this package, and the identity of rows of integers."""
+"""Frequencies as rows of integers: opening them, and telling which rows are the same."""
 
 from functools import cache
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,6 @@ from distkern.arrays import Array, to_host
 
 # A frequency times a lattice's generator, both below this, fits 64 bits.
 LARGEST_INTEGER = 2**31 - 1
-
-
-def as_count(value: Any, name: str, least: int = 1, most: int = LARGEST_INTEGER) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise ValueError(f"{name} must be a whole number from {least} to {most}; got {value!r}.")
-    return int(value)
 
 
 def as_frequencies(values: Any) -> Array:
