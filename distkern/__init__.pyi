@@ -2,6 +2,7 @@
 from .coresets import Coreset as Coreset
 from .coresets import power_kernel as power_kernel
 from .coresets import thin as thin
+from .data import StoreError as StoreError
 from .data import ingest as ingest
 from .data import load as load
 from .density import KernelDensity as KernelDensity

@@ -19,6 +19,8 @@ DEFAULTS: dict[str, Any] = {
     "files": {},
 }
 
+_LEAST_MEMORY = 10_000
+
 # Within a task, the client's budget: a worker's own setting would change how work is cut, and so the result's bits.
 task_budget: ContextVar[int | None] = ContextVar("distkern_budget", default=None)
 
@@ -35,4 +37,7 @@ def seconds(name: str) -> float:
 
 def memory_budget() -> int:
     """Bytes that one thread may hold while it runs a task."""
-    return task_budget.get() or int(parse_bytes(setting("memory")))
+    budget = task_budget.get() or int(parse_bytes(setting("memory")))
+    if budget < _LEAST_MEMORY:
+        raise ValueError(f'distkern.memory is {budget} bytes, which is too little. Give it a unit, as in "256MB".')
+    return budget

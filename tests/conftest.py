@@ -74,9 +74,16 @@ def small_budget():
         yield
 
 
+@pytest.fixture(autouse=True)
+def _on_threads():
+    """A client that is open makes itself the default, but only tests that ask for one should get it."""
+    with dask.config.set(scheduler="threads"):
+        yield
+
+
 @pytest.fixture(scope="session")
 def _shared_client():
-    with local_cluster(2, "1GB") as client, dask.config.set(scheduler="threads"):
+    with local_cluster(2, "1GB") as client:
         yield client
 
 

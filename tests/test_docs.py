@@ -5,9 +5,11 @@ import re
 from pathlib import Path
 
 import pytest
+from matplotlib.image import imread
 
 import distkern
 from docs import make_api
+from workflows import overview_picture
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -47,3 +49,8 @@ def test_docstring_examples(tmp_path, monkeypatch):
 
 def test_the_api_reference_is_up_to_date():
     assert make_api.PAGE.read_text(encoding="utf-8") == make_api.render(), "run `make api`"
+
+
+def test_the_picture_can_be_drawn_again(tmp_path):
+    overview_picture.main(tmp_path / "overview.png", rows=2000)
+    assert imread(tmp_path / "overview.png").shape == imread(ROOT / "docs" / "overview.png").shape

@@ -42,7 +42,9 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (ValueError, TypeError, OSError, MemoryError, FloatingPointError) as error:
+        except (click.exceptions.Exit, click.Abort):  # These are RuntimeErrors too.
+            raise
+        except (ValueError, TypeError, OSError, MemoryError, FloatingPointError, RuntimeError) as error:
             raise click.ClickException(str(error)) from error
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from distkern.cli.options import kernel_options, output_options, run_options, seed_option
-from distkern.cli.rows import write_rows
+from distkern.cli.rows import check_saved, write_rows
 from distkern.coresets import Coreset, thin
 from distkern.coresets.api import METHODS
 from distkern.coresets.halving import HALVERS
@@ -60,6 +60,7 @@ def thin_command(
 
     A table gets each row's number from 0, its weight and its values. A .zarr gets the whole result, for distkern.load.
     """
+    check_saved(out, overwrite)
     axes = plot and _axes_for(plot, overwrite)
     coreset = thin(points, size, **options, **reading)
     if out is None or is_table_file(out):

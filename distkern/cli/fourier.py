@@ -98,6 +98,8 @@ def fit_command(
         raise ValueError(f"The target {target!r} holds text, which regression cannot predict. Leave out --task.")
     estimator = SparseFourierClassifier if classify else SparseFourierRegressor
     model = estimator(periods=dict(periods), **parameters, **reading).fit(X, y)
+    if names_files(table):  # The estimator saw a table in memory, whose units it cannot know.
+        model.schema_ = replace(model.schema_, scaling=())
     model.save(out, overwrite=overwrite)
 
     kind = f"{len(model.classes_)} classes" if classify else "Regression"
@@ -126,8 +128,6 @@ def predict_command(
         raise ValueError(f"{model_path} holds a {type(model).__name__}, not a model from `distkern fit`.")
     model.set_params(**reading)
     to_store = out is not None and not is_table_file(out)
-    if to_store:
-        check_writable(out, True, [location_of(model_path)])
     X: Any = table
     if names_files(table) and (wanted := setting("files").get("columns")):
         X = read_table(table, text=model.schema_.text)

@@ -6,22 +6,14 @@ from typing import Any, get_args
 import click
 
 from distkern.cli.options import kernel_options, output_options, run_options, seed_option, write_rows
-from distkern.cli.rows import check_output
+from distkern.cli.rows import check_saved
 from distkern.data import is_table_file
-from distkern.data.stores import check_writable, location_of
 from distkern.quadrature import ConvergenceWarning, sparsify
 from distkern.quadrature.api import Solver
 from distkern.quadrature.merging import Strategy
 
 # The exit status of a command whose result was written but missed its tolerance.
 NOT_CONVERGED = 3
-
-
-def check_place(out: str | None, overwrite: bool, *inputs: str | None) -> None:
-    """Refuses, before the long work, an output that exists or that would replace an input."""
-    check_output(out, overwrite, inputs)
-    if out is not None and not is_table_file(out):
-        check_writable(out, overwrite, [location_of(place) for place in inputs if place is not None])
 
 
 @click.command("sparsify")
@@ -57,7 +49,7 @@ def sparsify_command(
 
     A .zarr holds the whole result; other outputs list row numbers and weights. Exits with 3 if not converged.
     """
-    check_place(out, overwrite, points, *(arguments[name] for name in ("weights", "direction", "distortion")))
+    check_saved(out, overwrite)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         result = sparsify(points, **arguments, **reading)
     result = result if merge is None else result.merge(merge, strategy)

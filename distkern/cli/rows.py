@@ -14,18 +14,28 @@ from distkern.data import Destination, is_table_file, write_table
 from distkern.data.claims import lease_for
 from distkern.data.files.finding import find_files, names_files
 from distkern.data.files.writing import Named, check_file_writable, write_csv
-from distkern.data.stores import locate, location_of, open_node, recorded
+from distkern.data.stores import check_apart, check_writable, is_zarr_folder, locate, location_of, open_node, recorded
 
 
 def check_output(out: str | None, overwrite: bool, arguments: Iterable[Any]) -> None:
-    """Refuses, before any work, a file that exists or is among those that the other arguments name."""
-    if not out or not is_table_file(out):
+    """Refuses, before any work, an output that the other arguments name, or a file that exists."""
+    if not out:
+        return
+    if not is_table_file(out):
+        places = [text for text in arguments if isinstance(text, str) and not names_files(text)]
+        check_apart(out, [location_of(place) for place in places if "://" in place or is_zarr_folder(place)])
         return
     for argument in filter(names_files, arguments):
         with suppress(FileNotFoundError):
             if any(file.name == location_of(out) for file in find_files(argument)):
                 raise ValueError(f"The output {location_of(out)} is also an input. Choose another place for it.")
     check_file_writable(out, overwrite)
+
+
+def check_saved(out: str | None, overwrite: bool) -> None:
+    """Refuses, before any work, a place where a whole result could not be saved afterwards."""
+    if out is not None and not is_table_file(out):
+        check_writable(out, overwrite)
 
 
 def write_rows(out: str | None, columns: Named, overwrite: bool = False) -> None:

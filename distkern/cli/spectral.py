@@ -4,11 +4,14 @@ from typing import Any
 
 import click
 import numpy as np
+import zarr
 
 from distkern.cli.options import kernel_options, output_options, row_output, run_options, seed_option, write_rows
-from distkern.cli.quadrature import NOT_CONVERGED, check_place
+from distkern.cli.quadrature import NOT_CONVERGED
+from distkern.cli.rows import check_output, check_saved
 from distkern.data import as_points, as_targets, is_table_file, load
-from distkern.data.stores import location_of
+from distkern.data.files.finding import names_files
+from distkern.data.stores import check_apart, location_of, open_node
 from distkern.spectral import KernelSpectrum
 from distkern.spectral.landmarks import NAMES
 
@@ -52,13 +55,17 @@ def spectrum_command(
     if targets is not None and functions is None:
         raise click.UsageError("TARGETS need --functions, where the values there are written.")
     inputs = (points, targets, weights, None if landmarks in NAMES else landmarks)
-    if functions is not None and out is not None and location_of(functions) == location_of(out):
-        raise click.UsageError("--functions and --out must be different places.")
-    check_place(out, overwrite, *inputs)
-    check_place(functions, overwrite, *inputs, out)
+    if functions is not None and out is not None:
+        if location_of(functions) == location_of(out):
+            raise click.UsageError("--functions and --out must be different places.")
+        check_apart(functions, [location_of(out)])
+    check_saved(out, overwrite)
+    check_output(functions, overwrite, inputs)
+    check_saved(functions, overwrite)
     rows = as_points(points, "X", **reading)
     places = rows if targets is None else as_targets(targets, rows, **reading)
-    chosen = landmarks if landmarks in NAMES else load(landmarks)
+    saved = landmarks not in NAMES and not names_files(landmarks) and not isinstance(open_node(landmarks), zarr.Array)
+    chosen = load(landmarks) if saved else landmarks if landmarks in NAMES else as_targets(landmarks, rows, **reading)
     spectrum = KernelSpectrum(landmarks=chosen, rtol=None if no_refine else rtol, **arguments, **reading)
     spectrum.fit(rows, sample_weight=weights)
     table: dict[Any, Any] = {"eigenvalue": spectrum.eigenvalues_, "residual": spectrum.residuals_}

@@ -143,6 +143,7 @@ def thin(
         input_rows=len(points),
         background=background,
         columns=points.columns,
+        scaling=points.scaling,
         accuracy=Accuracy(0.0, 0.0, False, 0.0) if size == len(points) and weights is None else None,
         origin=Origin(source, target, seed),
     )

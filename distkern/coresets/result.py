@@ -9,7 +9,7 @@ from distkern.arrays import Array, to_host
 from distkern.coresets.accuracy import Accuracy, measure
 from distkern.coresets.evaluators import Evaluator
 from distkern.coresets.source import Sample, Source
-from distkern.data import Saveable
+from distkern.data import Saveable, Scaling
 from distkern.engine import resumable, take
 from distkern.kernels import Kernel
 
@@ -46,8 +46,8 @@ class Coreset(Saveable, kind="coresets.coreset"):
         How many rows the input has.
     background
         A few random rows of the input, for `plot`.
-    columns
-        The input's column names, if it has them.
+    columns, scaling
+        The input's column names, and how `ingest` standardised it, if it has those.
     accuracy
         The MMD and what goes with it, or None before it is first asked for.
     """
@@ -60,6 +60,7 @@ class Coreset(Saveable, kind="coresets.coreset"):
     input_rows: int
     background: Array
     columns: tuple[str, ...] | None = None
+    scaling: Scaling = None
     accuracy: Accuracy | None = None
     origin: Origin | None = field(default=None, metadata={"saved": False})
 

@@ -4,9 +4,9 @@ from distkern.data.files.finding import is_table_file
 from distkern.data.files.ingesting import ingest
 from distkern.data.files.reading import read_table
 from distkern.data.files.writing import write_table
-from distkern.data.inputs import PointsLike, Reading, as_points, as_targets, as_weights
+from distkern.data.inputs import PointsLike, Reading, as_points, as_targets, as_weights, labelled
 from distkern.data.outputs import Destination, Output, open_output
-from distkern.data.points import MemoryPoints, Points
+from distkern.data.points import MemoryPoints, Points, Scaling
 from distkern.data.remote import HidesCredentials, StoreError
 from distkern.data.saved import Saveable, load
 
@@ -19,12 +19,14 @@ __all__ = [
     "PointsLike",
     "Reading",
     "Saveable",
+    "Scaling",
     "StoreError",
     "as_points",
     "as_targets",
     "as_weights",
     "ingest",
     "is_table_file",
+    "labelled",
     "load",
     "open_output",
     "read_table",

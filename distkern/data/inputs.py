@@ -17,10 +17,11 @@ from distkern.data.files.finding import format_of, names_files
 from distkern.data.files.ingesting import points_of_files
 from distkern.data.files.reading import Source
 from distkern.data.files.table import Layout
-from distkern.data.points import MemoryPoints, Points, table_shape
-from distkern.data.remote import is_url
+from distkern.data.points import LARGEST_EXACT_INTEGER, MemoryPoints, Points, Scaling, table_shape
+from distkern.data.remote import StoreError, is_url
 from distkern.data.staging import stage
 from distkern.data.stored import open_stored
+from distkern.data.stores import absent_chunks, description, location_of
 
 # A Zarr path, URL, store or array; CSV, Parquet, .npy or .npz files; a NumPy, CuPy or Dask array; a DataFrame;
 # an xarray DataArray; or nested lists.
@@ -59,7 +60,7 @@ def _checked(points: Points, given: PointsLike) -> Points:
 def _open(
     data: PointsLike, name: str, allow_nan: bool, reading: Reading, like: Points | None = None, select: bool = True
 ) -> Points:
-    """Files are read for the columns of `like`, if it has names. With `select`, `distkern.files.columns` applies."""
+    """Files are read for the columns of `like`, if it has names. Weights ignore the choices of columns and array."""
     missing_chunks, options = reading.get("missing_chunks", "raise"), reading.get("storage_options")
     for option in reading.keys() - Reading.__optional_keys__:
         raise TypeError(f"Got an unexpected keyword argument {option!r}.")
@@ -69,6 +70,7 @@ def _open(
         return data
     if names_files(data):
         columns, layout = setting("files").get("columns"), Layout.configured()
+        layout = layout if select else replace(layout, array="weights")
         source = Source(data, columns if select else None, layout, options, like.columns if like else None)
         return replace(points_of_files(source, f"{name} ({source.name})", allow_nan), scaling=())
     if isinstance(data, str | os.PathLike | Store | zarr.Array | zarr.Group):
@@ -79,6 +81,9 @@ def _open(
         if select and columns and isinstance(data, str | os.PathLike) and not in_scratch(data):
             return points.reordered(positions(columns, points.columns, points.dimension, points.location))
         return points
+    data = data.data if _is(data, "xarray", "DataArray") else data
+    if _is(data, "dask.array", "Array"):
+        return _from_dask(data, name, allow_nan, missing_chunks)
     return _from_memory(data, name, allow_nan, like)
 
 
@@ -87,22 +92,46 @@ def as_points(data: PointsLike, name: str = "points", *, allow_nan: bool = False
     return _checked(_open(data, name, allow_nan, reading), data)
 
 
+def _from_dask(data: Any, name: str, allow_nan: bool, missing_chunks: str) -> Points:
+    """`dask.array.from_zarr` alone is read as its store, with no copy. Dask would read an absent chunk as zeros."""
+    layers = [layer for layer in data.dask.layers.values() if layer.is_materialized() and len(layer) == 1]
+    stores = [value for layer in layers for value in layer.values() if isinstance(value, zarr.Array)]
+    if len(stores) == 1 and len(data.dask.layers) == 2 and data.name.startswith("from-zarr"):
+        return replace(open_stored(stores[0], name, missing_chunks, None), allow_nan=allow_nan)
+    for store in stores:
+        if (description(store) or missing_chunks == "raise") and (absent := absent_chunks(store)):
+            raise StoreError(
+                f"{name} is computed from {location_of(store)}, which lacks {absent} chunks. Zarr also omits chunks "
+                'that hold only the fill value; if that is the cause, pass missing_chunks="fill".'
+            )
+    data = data[...].compute_chunk_sizes() if np.isnan(data.shape).any() else data
+    points = stage(data, name) if data.nbytes > memory_budget() else _from_memory(data.compute(), name, allow_nan, None)
+    return replace(points, allow_nan=allow_nan, origins=tuple(map(location_of, stores)))
+
+
 def _from_memory(data: PointsLike, name: str, allow_nan: bool, like: Points | None) -> Points:
-    columns = None
-    if _is(data, "xarray", "DataArray"):
-        data = data.data
-    if _is(data, "dask.array", "Array"):
-        data = data[...].compute_chunk_sizes() if np.isnan(data.shape).any() else data
-        if data.nbytes > memory_budget():
-            return replace(stage(data, name), allow_nan=allow_nan)
-        data = data.compute()
+    columns, mixed = None, data if isinstance(data, list | tuple) else None
     if _is(data, "pandas", "DataFrame", "Series"):
         if like and like.columns and data.ndim == 2 and set(like.columns) < set(data.columns):
             data = data[list(like.columns)]
+        mixed = data if data.ndim == 2 and any(dtype.kind in "iu" for dtype in data.dtypes) else None
         data, columns = _from_pandas(data, name)
     values = data if on_gpu(data) else _from_host(data, name)
     fields = table_shape(name, values.shape, values.dtype)
-    return MemoryPoints(**fields, values=values.reshape(fields["shape"]), columns=columns, allow_nan=allow_nan)
+    points = MemoryPoints(**fields, values=values.reshape(fields["shape"]), columns=columns, allow_nan=allow_nan)
+    if mixed is not None and values.dtype == np.float64:
+        _check_integers(points, mixed)
+    return points
+
+
+def _check_integers(points: MemoryPoints, mixed: Any) -> None:
+    """Integers beside floats were converted on the way in, before `Points.checked` could see them."""
+    large = np.abs(points.values) >= LARGEST_EXACT_INTEGER
+    if large.any():
+        given = mixed.astype(object) if hasattr(mixed, "astype") else mixed
+        large[large] = np.asarray(given, object).reshape(points.shape)[large] != points.values[large].astype(object)
+        if large.any():
+            raise points.rounding_error(large)
 
 
 def _from_pandas(data: Any, name: str) -> tuple[Array, tuple[str, ...] | None]:
@@ -126,6 +155,9 @@ def _from_host(data: Any, name: str) -> Array:
         return values.astype(np.float64) if values.dtype == object else values
     except ValueError as error:
         raise ValueError(f"{name} is not a table of numbers with rows of one length: {error}") from None
+    except TypeError as error:
+        advice = " Pass its .points." if hasattr(data, "points") else ""
+        raise TypeError(f"{name} is not a table of numbers: {error}.{advice}") from None
 
 
 def as_targets(
@@ -149,6 +181,11 @@ def as_targets(
             "with standardize= (--standardize-like) naming the other's store, or plainly if it is in those units."
         )
     return _checked(targets, data)
+
+
+def labelled(values: Array, name: str, columns: tuple[str, ...] | None, scaling: Scaling) -> Points:
+    """Rows kept from a table, with the names and units that let `as_targets` match them to another."""
+    return replace(as_points(values, name), columns=columns, scaling=scaling)
 
 
 def as_weights(

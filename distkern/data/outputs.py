@@ -207,5 +207,5 @@ def open_output(
     if isinstance(out, np.ndarray):
         raise TypeError("out must be a Zarr path, URL, store or array. Leave it out to get a NumPy array.")
     storage_options = storage_options if isinstance(out, str) and "://" in out else None
-    claim(out, overwrite, [points.location for points in given], storage_options)
+    claim(out, overwrite, [place for points in given for place in (points.location, *points.origins)], storage_options)
     return StoredOutput(out, shape, dtype, kind, storage_options)

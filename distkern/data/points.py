@@ -2,14 +2,17 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from distkern.arrays import Array, module_of, on_gpu, to_host
 from distkern.data.digests import digest_of_array
 
-_LARGEST_EXACT_INTEGER = 2**53
+# The (offset, scale) by which `ingest` standardised each column; () for a file as it is; None if not known.
+Scaling: TypeAlias = tuple[tuple[float, float], ...] | None
+
+LARGEST_EXACT_INTEGER = 2**53
 _DIGEST_ROWS = 2**14
 
 
@@ -23,8 +26,8 @@ class Points(ABC):
     flat: bool = False  # whether it was given as (n,)
     columns: tuple[str, ...] | None = None
     allow_nan: bool = False
-    # The (offset, scale) by which `ingest` standardised each column; () for a file as it is; None if not known.
-    scaling: tuple[tuple[float, float], ...] | None = None
+    scaling: Scaling = None
+    origins: tuple[str, ...] = ()  # the stores that a Dask array was computed from
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -93,15 +96,18 @@ class Points(ABC):
                 bad = xp.isinf(converted) if self.allow_nan else ~xp.isfinite(converted)
                 what = "a NaN" if xp.isnan(converted[bad][0]) else "an infinity"
                 raise ValueError(f"{self.name} has {what} at {self._place(bad, start)}. Drop or fill such rows.")
-        elif values.itemsize == 8 and abs(converted).max() >= _LARGEST_EXACT_INTEGER:
+        elif values.itemsize == 8 and abs(converted).max() >= LARGEST_EXACT_INTEGER:
             with np.errstate(invalid="ignore"):
                 rounded = converted.astype(values.dtype) != values
             if rounded.any():
-                raise ValueError(
-                    f"{self.name} has an integer that float64 cannot hold at {self._place(rounded, start)}. "
-                    "Subtract an offset from that column, or convert it to a coarser unit."
-                )
+                raise self.rounding_error(rounded, start)
         return converted
+
+    def rounding_error(self, rounded: Array, start: int = 0) -> ValueError:
+        return ValueError(
+            f"{self.name} has an integer that float64 cannot hold at {self._place(rounded, start)}. "
+            "Subtract an offset from that column, or convert it to a coarser unit."
+        )
 
     def _place(self, bad: Array, start: int) -> str:
         row, column = divmod(int(bad.argmax()), bad.shape[1])

@@ -53,7 +53,12 @@ class Saveable:
         stored = [location_of(array) for array in arrays.values() if isinstance(array, zarr.Array)]
         options = storage_options if is_url(path) else None
         # What an interrupted save left is of no use, and nobody's result.
-        left = recorded(open_node(path, options))
+        there = open_node(path, options)
+        left = recorded(there)
+        if isinstance(there, zarr.Array) and left.get("kind", "points") == "points":
+            raise FileExistsError(
+                f"{location_of(path)} already exists and holds points, which a result never replaces."
+            )
         unfinished = left.get("kind") == self.kind and not left["complete"]
         claim(path, overwrite or unfinished, stored, options)
 

@@ -144,6 +144,12 @@ class StoredPoints(Points):
             raise StoreError(f"Missing {self._chunk_name(corner)}. {advice}")
 
 
+def labels_of(points: Points) -> dict[str, Any]:
+    """The attributes from which `open_stored` gives an output these points' column names and units."""
+    scaling = points.scaling and dict(zip(("offset", "scale"), zip(*points.scaling, strict=True), strict=True))
+    return {"columns": points.columns, "scaling": scaling or None}
+
+
 def open_stored(
     place: Any, name: str, missing_chunks: str, storage_options: dict[str, Any] | None, *, any_chunks: bool = False
 ) -> StoredPoints:

@@ -24,6 +24,8 @@ _METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 
 def locate(place: Any) -> Any:
     """A local path made absolute, since workers may run in another folder. URLs and stores stay as they are."""
+    if isinstance(place, str):
+        place = place.removeprefix("file://").removeprefix("local://")
     if not isinstance(place, str | os.PathLike) or "://" in str(place):
         return place
     return str(Path(place).expanduser().resolve())
@@ -89,14 +91,24 @@ def _holds_files(url: str, storage_options: dict[str, Any] | None) -> bool:
     return bool(files.exists(path) and (files.isfile(path) or files.ls(path)))
 
 
-def check_writable(
-    place: Any, overwrite: bool, inputs: Iterable[str | None] = (), storage_options: dict[str, Any] | None = None
-) -> None:
-    """Refuses a place that holds an input, anything but Zarr data, or anything at all without `overwrite`."""
+def is_zarr_folder(place: str) -> bool:
+    return any(os.path.exists(os.path.join(locate(place), name)) for name in _METADATA_FILES)
+
+
+def check_apart(place: Any, inputs: Iterable[str | None]) -> None:
+    """Refuses a place that is, holds or lies within one of the inputs' locations."""
     where = location_of(place)
     for source in filter(None, inputs):
         if f"{source}/".startswith(f"{where}/") or where.startswith(f"{source}/"):
             raise ValueError(f"The output {where} overlaps the input {source}. Choose another place for it.")
+
+
+def check_writable(
+    place: Any, overwrite: bool, inputs: Iterable[str | None] = (), storage_options: dict[str, Any] | None = None
+) -> None:
+    """Refuses a place that holds an input, anything but Zarr data, or anything at all without `overwrite`."""
+    check_apart(place, inputs)
+    where = location_of(place)
     if isinstance(place, zarr.Array):
         occupied = place.nchunks_initialized > 0
     elif "://" in where:
@@ -108,7 +120,7 @@ def check_writable(
         occupied = path.is_file() or (
             path.is_dir() and not all(entry.match("zarr.*.partial") for entry in path.iterdir())
         )
-        if occupied and not any((path / name).exists() for name in _METADATA_FILES):
+        if occupied and not is_zarr_folder(where):
             raise FileExistsError(f"{where} exists and is not Zarr data, so it is never replaced. Choose another path.")
     if occupied and not overwrite:
         raise FileExistsError(f"{where} already exists. Choose another path, or pass overwrite=True (--overwrite).")

@@ -20,7 +20,9 @@ def open_table(data: PointsLike, fitted: Points | None, allow_nan: bool, reading
             points = as_points(data, "X", allow_nan=allow_nan, **reading)
     except ValueError as error:
         if "has a NaN" in str(error):
-            raise ValueError(f'{str(error).removesuffix(".")}, or pass nan_policy="omit".') from None
+            raise ValueError(
+                f'{str(error).removesuffix(".")}, or pass nan_policy="omit" (--nan-policy omit).'
+            ) from None
         raise
     if not isinstance(data, Points):
         refuse_flat(points)

@@ -23,6 +23,7 @@ from distkern.data import (
     as_weights,
     open_output,
 )
+from distkern.data.stored import labels_of
 from distkern.devices import current_device
 from distkern.discrepancy.distance import discrepancy
 from distkern.discrepancy.energy import SlicedEnergy
@@ -241,4 +242,5 @@ def mmd_flow(
         # Exact unless the target's own pairs outnumber those of all the steps.
         history += field.distance(moved, None if len(target) <= 4 * steps * len(start) else 1e-3) - history[-1]
     output.write_all(moved)
-    return Flow(output.complete(steps=int(steps), squared_mmd=float(history[-1])), np.maximum(history, 0), kernel)
+    points = output.complete(steps=int(steps), squared_mmd=float(history[-1]), **labels_of(start))
+    return Flow(points, np.maximum(history, 0), kernel)

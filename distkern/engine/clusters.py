@@ -35,7 +35,7 @@ class _Watch:
         self._futures: dict[int, list[Any]] = {}  # of the nodes that are still needed
         self._held: dict[int, Any] = {}  # the keys of those among them that are finished
         self._idle_since: dict[str, float] = {}
-        self._backups = 0
+        self._backups, self._warned = 0, False
 
     def submit(self, **placement: Any) -> None:
         graph, numbers = self._run.graph(remote=True, held=self._held)
@@ -79,10 +79,14 @@ class _Watch:
                 future.release()
 
     def _back_up(self) -> None:
+        threads = sum(self._client.nthreads().values())
+        if not threads and not self._warned:
+            logger.warning("%s is waiting for workers: the cluster has none.", self._run.job.name)
+            self._warned = True
         if self._backups == _MOST_BACKUPS:
             return
         # Until then the scheduler has tasks in reserve, and asking it for all assignments would be slow.
-        if len(self._run.open_leaves) > _SLOW_RATIO * sum(self._client.nthreads().values()):
+        if len(self._run.open_leaves) > _SLOW_RATIO * threads:
             return
         now = time.monotonic()
         idle = [worker for worker, tasks in self._client.processing().items() if not tasks]

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from sklearn.utils import check_array
 
 from distkern.arrays import Array, on_gpu
-from distkern.data import MemoryPoints, Points, Reading, as_points, as_targets, read_table
+from distkern.data import MemoryPoints, Points, Reading, Scaling, as_points, as_targets, labelled, read_table
 from distkern.data.columns import positions
 from distkern.data.files.finding import names_files
 from distkern.estimators import check_width
@@ -96,7 +96,7 @@ class Schema:
 
     names: tuple[str, ...] | None
     levels: tuple[tuple[str, ...] | None, ...]  # for each column of text
-    scaling: Any = None  # see `Points.scaling`
+    scaling: Scaling = None
 
     @classmethod
     def of(cls, X: Any, reading: Reading) -> tuple["Schema", Points]:
@@ -147,7 +147,5 @@ class Schema:
         check_width(given, width, owner)
         if table is not None:
             points = replace(self._encoded(columns), scaling=() if names_files(X) else None)
-        fitted = replace(
-            as_points(np.zeros((1, width)), "the training table"), columns=self.names, scaling=self.scaling
-        )
+        fitted = labelled(np.zeros((1, width)), "the training table", self.names, self.scaling)
         return as_targets(points, fitted, "X", allow_nan=True)

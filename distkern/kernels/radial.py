@@ -20,8 +20,8 @@ class Radial(Kernel):
     """function(r), for a vectorised function of the distance in data units.
 
     A function made of arithmetic, powers, comparisons and NumPy's `exp`, `log`, `sqrt`, `abs`, `minimum`, `maximum`
-    and `where` is compiled like a built-in kernel. Any other is called on arrays of distances. If it is not finite
-    at 0, coincident pairs are skipped.
+    and `where` is compiled like a built-in kernel. Any other is called on arrays of distances. If it is infinite
+    at 0, coincident pairs are skipped; if it is 0/0 there, its limit is taken.
 
     Parameters
     ----------
@@ -40,20 +40,31 @@ class Radial(Kernel):
     single_precision = False
 
     def __post_init__(self) -> None:
-        if not callable(self.function) or np.shape(self._at(np.ones((2, 3)))) != (2, 3):
-            raise ValueError("Radial needs a function that maps an array of distances to an array of the same shape.")
+        message = "Radial needs a vectorised function, from an array of distances to an array of the same shape."
+        try:
+            shape = np.shape(self._at(np.ones((2, 3))))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{message} Use np.exp for math.exp, and np.where for a branch.") from error
+        if shape != (2, 3):
+            raise ValueError(message)
 
     def _at(self, r: Array) -> Any:
         with np.errstate(all="ignore"):
             return self.function(r)
 
     @cached_property
+    def _near_zero(self) -> Array:
+        return np.asarray(self._at(np.array([0, 1e-100, 1e-50])), np.float64)
+
+    @property
     def _singular(self) -> bool:
-        return not np.isfinite(self._at(np.zeros(1))[0])
+        at, nearer, near = self._near_zero
+        return bool(np.isinf(at) or (np.isnan(at) and not (np.isfinite(nearer) and np.isclose(nearer, near, 1e-12))))
 
     def profile(self, q: Any) -> Any:
         value = self.function(np.sqrt(q))
-        return np.where(q > 0, value, 0.0) if self._singular else value
+        at, limit, _ = self._near_zero
+        return value if np.isfinite(at) else np.where(q > 0, value, 0.0 if self._singular else limit)
 
     def slope(self, q: Any) -> Any:
         r = np.sqrt(q)

@@ -149,4 +149,5 @@ def sparsify(
     }
     gap = outcome.gap + objective.allowance(support, goal.reach, goal.mass is not None)
     fields = {"gap": gap, "penalty": outcome.penalty, "converged": bool(converged), "details": details}
+    fields |= {"columns": measure.points.columns, "scaling": measure.points.scaling}
     return Quadrature.of(outcome.nodes, outcome.weights, measure.kernel, objective.energy, **fields)

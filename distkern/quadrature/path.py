@@ -14,7 +14,7 @@ import numpy as np
 from distkern.arrays import Array
 from distkern.compiling import jit_reordered
 from distkern.config import memory_budget
-from distkern.data import PointsLike, Reading, Saveable, as_points
+from distkern.data import PointsLike, Reading, Saveable, Scaling, as_points
 from distkern.devices.cpu.columns import Columns, fill_columns, kernel_columns
 from distkern.engine import take
 from distkern.engine.threads import single_threaded_blas
@@ -134,6 +134,8 @@ class RegularisationPath(Saveable, kind="quadrature.path"):
     kernel: Kernel
     energy: float
     total: float
+    columns: tuple[str, ...] | None = None
+    scaling: Scaling = None
 
     @property
     def sizes(self) -> Array:
@@ -168,7 +170,16 @@ class RegularisationPath(Saveable, kind="quadrature.path"):
             sums = product(squared, self.rows.points, weights)
             gap, multiplier = goal.gap_on(self.rows, weights, sums), goal.multiplier(self.rows, weights, sums)
         fields = {"gap": gap, "penalty": multiplier, "converged": gap <= _CONVERGED * self.energy}
-        return Quadrature.of(self.rows, weights, self.kernel, self.energy, **fields, details={"solver": "path"})
+        return Quadrature.of(
+            self.rows,
+            weights,
+            self.kernel,
+            self.energy,
+            **fields,
+            details={"solver": "path"},
+            columns=self.columns,
+            scaling=self.scaling,
+        )
 
 
 def sparsify_path(
@@ -223,4 +234,6 @@ def sparsify_path(
         measure.kernel,
         energy,
         measure.total,
+        measure.points.columns,
+        measure.points.scaling,
     )

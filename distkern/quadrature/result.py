@@ -7,7 +7,7 @@ from typing import Any, Unpack, get_args
 import numpy as np
 
 from distkern.arrays import Array, to_host
-from distkern.data import Destination, PointsLike, Reading, Saveable, as_targets, open_output
+from distkern.data import Destination, PointsLike, Reading, Saveable, Scaling, as_targets, open_output
 from distkern.devices import current_device
 from distkern.engine import Block, Work, check_before, map_pairs, resumable, take
 from distkern.engine.threads import single_threaded_blas
@@ -53,6 +53,8 @@ class Quadrature(Saveable, kind="quadrature.quadrature"):
         ω'Sω, which is twice the discrepancy of no nodes at all.
     details
         The solver, its iterations, and the error of S·ω.
+    columns, scaling
+        The input's column names, and how `ingest` standardised it, if it has those.
     """
 
     nodes: Nodes
@@ -64,6 +66,8 @@ class Quadrature(Saveable, kind="quadrature.quadrature"):
     penalty: float
     converged: bool
     details: dict[str, Any] = field(default_factory=dict)
+    columns: tuple[str, ...] | None = None
+    scaling: Scaling = None
 
     @classmethod
     def of(cls, nodes: Nodes, weights: Array, kernel: Kernel, energy: float, **fields: Any) -> "Quadrature":
@@ -134,7 +138,7 @@ class Quadrature(Saveable, kind="quadrature.quadrature"):
         return replace(result, gap=max(0.0, self.gap + result.discrepancy - self.discrepancy))
 
     def _with(self, weights: Array, **details: Any) -> "Quadrature":
-        kept = {name: getattr(self, name) for name in ("gap", "penalty", "converged")}
+        kept = {name: getattr(self, name) for name in ("gap", "penalty", "converged", "columns", "scaling")}
         return Quadrature.of(self.nodes, weights, self.kernel, self.energy, **kept, details=self.details | details)
 
     @resumable

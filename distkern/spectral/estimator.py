@@ -15,8 +15,10 @@ from distkern.data import (
     Points,
     PointsLike,
     Saveable,
+    Scaling,
     as_points,
     as_targets,
+    labelled,
     open_output,
 )
 from distkern.engine import resumable
@@ -153,8 +155,8 @@ class KernelSpectrum(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         points, names = self._open(X), getattr(self, "feature_names_in_", None)
         if not (points.columns and names is not None):
             check_width(points.dimension, self.n_features_in_, "KernelSpectrum")
-        fitted = as_points(self.landmarks_[:1], "the fitted data")
-        return as_targets(points, replace(fitted, columns=None if names is None else tuple(names)), "X")
+        fitted = labelled(self.landmarks_[:1], "the fitted data", self._fitted.columns, self._fitted.scaling)
+        return as_targets(points, fitted, "X")
 
     def _operator(self, points: Points, kernel: Kernel, sample_weight: PointsLike | None, centred: bool) -> Operator:
         return Operator(Measure.open(points, kernel, sample_weight, **self._reading), centred)
@@ -173,7 +175,7 @@ class KernelSpectrum(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
             operator = replace(operator, measure=replace(operator.measure, kernel=kernel))
         with single_threaded_blas():
             spectrum = fit_spectrum(operator, settings)
-        self._adopt(_Fitted(spectrum, operator.centred, points.columns, {}))
+        self._adopt(_Fitted(spectrum, operator.centred, points.columns, points.scaling, {}))
         self._warn(operator)
         return self
 
@@ -252,6 +254,7 @@ class _Fitted(Saveable, kind="spectral.estimator"):
     spectrum: Spectrum
     centred: bool
     columns: tuple[str, ...] | None
+    scaling: Scaling
     parameters: dict[str, Any]
 
     @classmethod

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import linalg
 
 from distkern.arrays import Array, to_host
-from distkern.data import Points, as_targets
+from distkern.data import Points, as_targets, labelled
 from distkern.devices.cpu.columns import fill_columns, kernel_columns
 from distkern.engine import Block, fold, take
 from distkern.kernels import Kernel
@@ -159,7 +159,8 @@ def overlooked(operator: Operator, basis: Basis, distortion: Points, eigenvalue:
 
 def given_landmarks(given: Any, operator: Operator) -> Landmarks:
     """The points of a quadrature, a coreset or a table. Signed weights are no quadrature, and are left out."""
-    table = as_targets(getattr(given, "points", given), operator.measure.points, "landmarks")
+    rows = labelled(given.points, "landmarks", given.columns, given.scaling) if hasattr(given, "points") else given
+    table = as_targets(rows, operator.measure.points, "landmarks")
     points = take(table, np.arange(len(table)))
     weights = to_host(given.weights) if hasattr(given, "points") else None
     if weights is None or (weights < 0).any():

@@ -7,7 +7,7 @@ import numpy as np
 
 from distkern.arrays import Array, to_host
 from distkern.config import memory_budget
-from distkern.data import Output
+from distkern.data import Output, Points
 from distkern.devices import DOUBLE_TOLERANCE, SINGLE_TOLERANCE, current_device, promised_tolerance
 from distkern.engine import (
     Block,
@@ -28,6 +28,8 @@ from distkern.kernels import Kernel
 from distkern.sums.problem import Method, Problem, Report, weighted
 from distkern.sums.results import Plan
 
+# Signed weights this far above their geometric mean are summed in float64 when `rtol` is given.
+_UNEVEN = 300
 # The symmetric sum merges partial results as long as the whole, so the whole must be this small a share of the budget.
 _SYMMETRIC_SHARE = 1 / 12
 # Nanoseconds for each step of a profile in float32. float64 takes about three times as long.
@@ -126,6 +128,26 @@ def _hoped_arithmetic(problem: Problem) -> Pairwise:
     return Pairwise.of(problem, problem.rtol >= (_TIGHTEST_SINGLE if unmoved else SINGLE_TOLERANCE))
 
 
+def _weight_sizes(block: Block) -> Array:
+    """For each column: the negative weights, the others that are not 0, the sum of their logs, and the largest."""
+    weights = to_host(block.arrays[0])
+    sizes = np.abs(weights)
+    logs = np.log(sizes, out=np.zeros_like(sizes), where=sizes > 0)
+    return np.array([(weights < 0).sum(0), (weights > 0).sum(0), logs.sum(0, np.float64), sizes.max(0)])
+
+
+def _merge_sizes(left: Array, right: Array) -> Array:
+    return np.vstack([left[:3] + right[:3], np.maximum(left[3], right[3])])
+
+
+def _may_cancel_locally(weights: Points) -> bool:
+    """Large weights of both signs can cancel at a few targets, which a trial on random ones would miss."""
+    work = Work("weigh", 5e-9 * weights.dimension, 32 * weights.dimension)
+    negative, positive, logs, largest = fold(_weight_sizes, [weights], work, _merge_sizes)
+    usual = np.exp(logs / np.maximum(negative + positive, 1))
+    return bool(((negative > 0) & (positive > 0) & (largest / _UNEVEN > usual)).any())
+
+
 def arithmetic(problem: Problem) -> Pairwise:
     """float32 where it suffices. Cancellation and underflow can defeat it, so some targets are summed both ways."""
     hoped, safe = _hoped_arithmetic(problem), Pairwise.of(problem, single=False)
@@ -136,6 +158,8 @@ def arithmetic(problem: Problem) -> Pairwise:
         return hoped
     targets = len(problem.targets)
     if targets < 16 * _FEWEST_TRIED or safe.seconds(problem) * targets * len(problem.sources) < _SHORT_SECONDS:
+        return safe
+    if problem.weights is not None and _may_cancel_locally(problem.weights):
         return safe
     count = min(max(targets // _TRIAL_SHARE, _FEWEST_TRIED), _MOST_TRIED)
     points = sample(problem.targets, count, problem.rng("arithmetic"))

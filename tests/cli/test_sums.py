@@ -66,3 +66,13 @@ def test_errors_are_messages(options, message, points, store):
     result = run("sum", store(points), *options)
     assert result.exit_code != 0
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    "command", [["sum"], ["kde"], ["thin", 5], ["sparsify", "--mass", 0.5], ["spectrum", "--components", 2]], ids=str
+)
+def test_no_command_replaces_its_input(command, points, store):
+    path = store(points)
+    result = run(command[0], path, *command[1:], "--out", path, "--overwrite")
+    assert "overlaps the input" in result.stderr
+    np.testing.assert_array_equal(zarr.open_array(path, mode="r"), points)

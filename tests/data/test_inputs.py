@@ -40,6 +40,27 @@ def test_a_large_dask_array_is_staged_and_cleared_away(tmp_path, rng):
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
+@pytest.mark.parametrize("derive", [lambda array: array, lambda array: 2 * array[1:]])
+def test_the_store_behind_a_dask_array_is_guarded(derive, store):
+    path = store(np.repeat([5.0, 0, 5], 4), chunks=(4,))
+    points = derive(da.from_zarr(path))
+    with pytest.raises(OSError, match='missing_chunks="fill"'):
+        dk.kernel_sum(points, kernel=KERNEL)
+    with pytest.raises(ValueError, match="overlaps the input"):
+        dk.kernel_sum(points, kernel=KERNEL, missing_chunks="fill", out=path, overwrite=True)
+    values = dk.kernel_sum(points, kernel=KERNEL, missing_chunks="fill")
+    np.testing.assert_allclose(values, oracle.sums(KERNEL, points.compute()))
+
+
+def test_the_weights_of_an_archive_are_never_its_points(tmp_path):
+    np.savez(tmp_path / "both.npz", X=np.eye(3), weights=[1, 2, 3])
+    np.savez(tmp_path / "unnamed.npz", X=np.eye(3), w=[1, 2, 3])
+    values = dk.kernel_sum(tmp_path / "both.npz", None, tmp_path / "both.npz", kernel=KERNEL)
+    np.testing.assert_allclose(values, oracle.sums(KERNEL, np.eye(3), None, [1, 2, 3]))
+    with pytest.raises(ValueError, match="named weights"):
+        dk.kernel_sum(np.eye(3), None, tmp_path / "unnamed.npz", kernel=KERNEL)
+
+
 def test_columns_are_matched_by_name(rng):
     frame = pd.DataFrame(rng.normal(size=(20, 3)), columns=list("abc"))
     np.testing.assert_allclose(dk.kernel_sum(frame, frame[list("cab")], kernel=KERNEL), oracle.sums(KERNEL, frame))
@@ -60,6 +81,8 @@ def test_columns_are_matched_by_name(rng):
         ((np.zeros((2, 2, 2)),), r"shape \(2, 2, 2\)"),
         (([[1, 2], [3]],), "rows of one length"),
         (([1j],), "real numbers"),
+        (([[0.5, 2**60], [0.5, 2**60 + 1]],), "float64 cannot hold at row 1, column 1"),
+        ((pd.DataFrame({"t": [2**60, 2**60 + 1], "x": [1e30, 0]}),), "float64 cannot hold at row 1, column 0"),
         (([2**60, 2**60 + 1],), "float64 cannot hold at row 1"),
         ((np.zeros((4, 2)), np.zeros((5, 3))), r"\(5, 3\).*\(4, 2\)"),
         ((np.zeros((4, 2)), None, np.ones(3)), r"\(3,\).*\(4, 2\)"),

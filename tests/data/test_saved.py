@@ -43,6 +43,13 @@ def test_a_stored_sum_is_saved_whole(tmp_path):
         result.save(tmp_path / "out", overwrite=True)
 
 
+def test_a_result_never_replaces_points(store):
+    path = store(np.ones(3))
+    with pytest.raises(FileExistsError, match="holds points"):
+        Holder(1).save(path, overwrite=True)
+    np.testing.assert_array_equal(zarr.open_array(path, mode="r"), np.ones(3))
+
+
 def test_code_is_never_stored(tmp_path):
     kernel = dk.Radial(np.cos)
     Holder(kernel).save(tmp_path)

@@ -81,6 +81,7 @@ def test_a_bad_scale_is_refused(scale):
         (lambda: dk.Cauchy(1, -1), "beta"),
         (lambda: dk.Riesz(0), "exponent"),
         (lambda: dk.Radial(lambda r: 1.0), "shape"),
+        (lambda: dk.Radial(lambda r: 1 if r < 1 else 0), "vectorised"),
     ],
 )
 def test_a_bad_parameter_is_named(make, name):
@@ -122,6 +123,11 @@ def test_a_users_function_gives_the_same_compiled_or_called(function, compiled, 
     with np.errstate(divide="ignore"):
         dense = np.nan_to_num(function(oracle.distances(None, points, points)), posinf=0)
     np.testing.assert_allclose(dk.kernel_sum(points, kernel=dk.Radial(function)), dense.sum(axis=1), rtol=1e-11)
+
+
+def test_a_removable_gap_at_zero_is_no_pole():
+    assert dk.kernel_sum([0, 1], [0], kernel=dk.Radial(lambda r: np.sin(r) / r)).values == pytest.approx(1 + np.sin(1))
+    assert dk.kernel_sum([0, 1], [0], kernel=dk.Radial(lambda r: np.sin(r) / r**2)).values == pytest.approx(np.sin(1))
 
 
 def test_a_users_function_is_read_again_on_each_call():

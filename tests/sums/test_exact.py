@@ -113,3 +113,11 @@ def test_a_function_that_fails_or_gives_nan_is_reported():
         dk.kernel_sum([0, 10], kernel=dk.Radial(fussy))
     with pytest.raises(FloatingPointError, match="not finite"):
         dk.kernel_sum([0, 10], kernel=dk.Radial(lambda r: np.log(5 - r)))
+
+
+def test_rtol_holds_where_a_few_large_weights_cancel(rng):
+    poles = 8 + 0.3 * rng.normal(size=(5, 2))
+    points = np.concatenate([rng.normal(size=(9000, 2)), poles, poles + 1e-7])
+    arguments = points, None, np.concatenate([rng.normal(size=9000), [1e7] * 5, [-1e7] * 5])
+    values = dk.kernel_sum(*arguments, kernel=dk.Gaussian(1), method="exact", rtol=1e-3)
+    assert oracle.relative_error(values, dk.kernel_sum(*arguments, kernel=dk.Gaussian(1)).values) < 1e-3

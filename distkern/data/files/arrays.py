@@ -51,7 +51,12 @@ class ArrayTable(Table):
         names = [name.removesuffix(".npy") for name in archive.namelist()]
         chosen = names[0] if len(names) == 1 else self._wanted or "X"
         if chosen not in names:
-            raise ValueError(f"{self.file.name} holds the arrays {names}. Name one with array= (--array).")
+            advice = (
+                "Weights must be its only array, or be named weights."
+                if chosen == "weights"
+                else "Name one with array= (--array)."
+            )
+            raise ValueError(f"{self.file.name} holds the arrays {names}. {advice}")
         return archive.namelist()[names.index(chosen)]
 
     def _header(self, stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:

@@ -63,7 +63,7 @@ def _one_or_two(where: str, line: str) -> ValueError:
 class TextTable(Table):
     def __init__(self, file: File, layout: Layout) -> None:
         self.file, self._encoding, self._strict = file, layout.encoding or "utf-8", True
-        self._serial = False
+        self._serial = self._warned = False
         with self._database() as database:
             try:
                 rows = self._recognise(database, layout.decimal)
@@ -226,6 +226,13 @@ class TextTable(Table):
         if self._cells == 1:  # Below the header of a single column, "" is how a blank is told from an empty line.
             quoted = pc.equal(batch[0], "").fill_null(False).to_numpy(zero_copy_only=False)
             kept |= quoted & (start + np.cumsum(kept) >= 0)
+        if (
+            start + len(batch) > 0
+            and not kept[max(0, -start) : len(kept) - kept[::-1].argmax()].all()
+            and not self._warned
+        ):
+            logger.warning("%s: rows whose cells are all empty are skipped, so later rows move up.", self.file.name)
+            self._warned = True
         return batch.filter(kept)
 
     def _check_shape(self, batch: Any, start: int) -> None:
