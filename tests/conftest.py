@@ -90,5 +90,6 @@ def _shared_client():
 @pytest.fixture
 def cluster(_shared_client):
     """Runs the test on two worker processes, which all tests share. One that kills workers starts its own."""
-    with dask.config.set(scheduler=_shared_client):
+    # By name, since a restarted worker inherits the configuration, and a client cannot be pickled.
+    with _shared_client.as_current(), dask.config.set(scheduler="distributed"):
         yield _shared_client

@@ -26,6 +26,8 @@ from distkern.sums.problem import Method, Problem
 
 # A relative error of 1e-3 in g costs about 1% of D, and 1e-2 several times that. The limit allows for sampling noise.
 LARGEST_ERROR = 2e-3
+# The weights' total must lie within this factor of 1.
+_WIDEST = 1e60
 # Rows on which a given or approximate g is checked.
 _PROBES = 256
 # A kernel whose matrix is this close to the diagonal's own share relates no points to each other.
@@ -65,7 +67,8 @@ def _totals(uniform: float, block: Block) -> tuple[float, float, float]:
     weights, direction = column(block, 1, uniform), column(block, 2, 1.0)
     refuse_negative("weights", weights, block.start)
     refuse_rows("direction", direction, block.start, direction <= 0, "be positive")
-    return float(weights @ direction), float(weights.sum()), float(weights @ weights)
+    with np.errstate(over="ignore"):
+        return float(weights @ direction), float(weights.sum()), float(weights @ weights)
 
 
 def _weighted_sum(uniform: float, block: Block) -> float:
@@ -108,6 +111,8 @@ class Measure:
             )
         if not totals[0] > 0:
             raise ValueError("weights are all zero, but at least one must be positive.")
+        if not 1 / _WIDEST < totals[1] < _WIDEST:
+            raise ValueError(f"The weights add up to {totals[1]:.3g}, whose powers float64 cannot hold. Rescale them.")
         return cls(kernel, points, weights, direction, *totals)
 
     @property

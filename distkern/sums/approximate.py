@@ -104,6 +104,8 @@ class Approximate(Method):
     def _outcome(self, problem: Problem, runs: bool) -> Outcome:
         """Unless it `runs`, no more than a sample of a large input is read."""
         self.check(problem)
+        if problem.rtol == 0 and not self.sized:
+            raise UnreachableError(f'method="{self.name}" cannot reach rtol=0. Use method="exact", or a larger rtol.')
         seen = problem if runs else _thinned(problem)
         found = survey(seen, self._sample_size(problem), self.pool_size(problem))
         if self.sized:

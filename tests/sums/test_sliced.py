@@ -80,3 +80,8 @@ def test_distortion_is_the_mean_squared_kernel(method, rng):
     np.testing.assert_allclose(
         dk.distortion(points, kernel=kernel, weights=weights, method=method), squared @ weights, rtol=1e-4
     )
+
+
+def test_no_error_at_all_is_out_of_reach(rng):
+    with pytest.raises(dk.UnreachableError, match='"exact"'):
+        run(dk.Gaussian(1), rng.normal(size=(50, 4)), method="sliced", rtol=0)
