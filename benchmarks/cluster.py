@@ -53,9 +53,9 @@ def rates(folder, quick):
 def worker_state(dask_worker):
     """The process, its peak resident megabytes, and the bytes that it has spilled."""
     import os
-    import resource
 
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    # Unlike getrusage's, Linux's own mark does not carry over from the parent process.
+    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
     return os.getpid(), peak, dask_worker.data.cumulative_metrics.get(("disk-write", "bytes"), 0)
 
 
