@@ -9,15 +9,17 @@ import zarr
 
 import distkern as dk
 from benchmarks.harness import Table, options, timed
+from distkern.data.stores import array_options
 from distkern.engine.local_cluster import local_cluster
 
 DIMENSION, CHUNK_ROWS = 16, 2**17
 KERNEL, SLICED = dk.Gaussian(5.0), dk.Sliced(320)
 
 
-def write_store(path, rows):
-    """Gaussian points with Zarr's default codec, as another program would write them."""
-    array = zarr.create_array(path, shape=(rows, DIMENSION), chunks=(CHUNK_ROWS, DIMENSION), dtype="f4")
+def write_store(path, rows, compressed=False):
+    """Gaussian points, stored as `ingest` does or else with Zarr's default compression."""
+    layout = {"dtype": "f4"} if compressed else array_options("f4")
+    array = zarr.create_array(path, shape=(rows, DIMENSION), chunks=(CHUNK_ROWS, DIMENSION), overwrite=True, **layout)
     rng = np.random.default_rng(0)
     for start in range(0, rows, CHUNK_ROWS):
         array[start : start + CHUNK_ROWS] = rng.standard_normal((min(CHUNK_ROWS, rows - start), DIMENSION), np.float32)
@@ -33,9 +35,10 @@ def rates(folder, quick):
         "exact, N = M": (300_000 // shrink, None, "exact"),
         "exact, 10,000 targets": (4_000_000 // shrink, 10_000, "exact"),
         "sliced, 320 directions": (16_000_000 // shrink, None, SLICED),
+        "sliced, from zstd": (16_000_000 // shrink, None, SLICED),
     }
     for name, (rows, count, method) in jobs.items():
-        store = write_store(folder / f"{rows}.zarr", rows)
+        store = write_store(folder / "points.zarr", rows, "zstd" in name)
         targets = count and store[:count]
 
         def seconds(sources, out=None, targets=targets, method=method):

@@ -68,9 +68,13 @@ class Span:
     def _read(self, points: Points | None) -> Iterator[Array | None]:
         buffer, first, end = np.empty(0), self.start, self.start
         for start, stop in self.block_ranges():
-            if points is not None and stop > end:
-                ahead = min(-stop % points.chunk_rows, self.stop - stop, self.buffer_bytes // points.row_bytes)
-                first, end = start, stop + ahead
-                buffer = points.read(first, end)
-                buffer = to_host(buffer) if on_gpu(buffer) and current_device() is CPU else buffer
-            yield None if points is None else buffer[start - first : stop - first]
+            if points is None or stop <= end:
+                yield None if points is None else buffer[start - first : stop - first]
+                continue
+            left_over = buffer[start - first :].copy()
+            ahead = min(-stop % points.chunk_rows, self.stop - stop, self.buffer_bytes // points.row_bytes)
+            first, end = end, stop + ahead
+            buffer = points.read(first, end)
+            buffer = to_host(buffer) if on_gpu(buffer) and current_device() is CPU else buffer
+            fresh = buffer[: stop - first]
+            yield np.concatenate([left_over, fresh]) if len(left_over) else fresh

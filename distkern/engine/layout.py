@@ -102,13 +102,18 @@ def for_gpu(inputs: Inputs) -> bool:
     return current_device() is not CPU and current_client() is None
 
 
-def _task_count(compute_seconds: float, work: Work, inputs: Inputs) -> int:
-    """√(work / overhead) tasks lose as much to overhead as to the wait for the last, and both shrink with size."""
+def _task_count(compute_seconds: float, work: Work, inputs: Inputs, chunks: int = 0) -> int:
+    """√(work / overhead) tasks lose as much to overhead as to the wait for the last, and both shrink with size.
+
+    Decoding a chunk again is part of the overhead, unless each task has at least one of so many `chunks` to itself.
+    """
     if compute_seconds > _TASK_SECONDS and for_gpu(inputs):
         compute_seconds /= GPU_SPEED
     seconds = compute_seconds + stored_bytes(inputs) / READ_BYTES_PER_SECOND
-    moved = sum(points.decoding_bytes for points in _given(inputs)) + 2 * work.fixed_bytes
-    tasks = int(min(math.sqrt(seconds / (_TASK_SECONDS + moved / READ_BYTES_PER_SECOND)), _MOST_TASKS))
+    overhead = _TASK_SECONDS + 2 * work.fixed_bytes / READ_BYTES_PER_SECOND
+    decoding = sum(points.decoding_bytes for points in _given(inputs)) / READ_BYTES_PER_SECOND
+    apart = min(math.sqrt(seconds / (overhead + decoding / 8)), chunks)
+    tasks = int(min(max(math.sqrt(seconds / (overhead + decoding)), apart), _MOST_TASKS))
     # A few tasks share two or four threads evenly only if there are 2, 4 or 8 of them.
     return tasks if tasks >= 16 else 1 << max(0, tasks.bit_length() - 1)
 
@@ -123,7 +128,14 @@ def _cut(inputs: Inputs, work: Work, spans: int, unit: int = 1, share: float = 1
     most = max(1, int(_block_bytes() * share) // row_bytes)
     span = -(-rows // spans)
     chunk = _given(inputs)[0].chunk_rows
-    # Whole chunks where they fit, else whole vectors.
+    if (
+        unit == 1
+        and most < chunk <= span
+        and not single_block
+        and chunk % (parts := 1 << (chunk // most).bit_length()) == 0
+    ):
+        return Cut(inputs, chunk // parts, chunk * -(-span // chunk), row_bytes)
+    # Whole chunks where they fit, or equal parts of one as above; else whole vectors.
     grain = (
         unit if unit > 1 else chunk if chunk <= min(span, most) and chunk > 1 else 64 if min(span, most) >= 256 else 1
     )
@@ -141,7 +153,9 @@ def _state_memory(work: Work) -> int:
 
 
 def cut_rows(inputs: Inputs, work: Work, unit: int = 1) -> Cut:
-    return _cut(inputs, work, _task_count(work.seconds * row_count(inputs), work, inputs), unit)
+    rows = row_count(inputs)
+    chunks = rows // max(points.chunk_rows for points in _given(inputs))
+    return _cut(inputs, work, _task_count(work.seconds * rows, work, inputs, chunks), unit)
 
 
 def plan_rows(inputs: Inputs, work: Work) -> Phase:
