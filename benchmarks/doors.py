@@ -42,7 +42,7 @@ def features(others):
         "gradient": (50_000, lambda x, y: dk.kernel_gradient(x, kernel=KERNEL), None),
         "density": (80_000, lambda x, y: dk.KernelDensity().fit(x).score_samples(x), "kde {x}"),
         "mmd": (70_000, lambda x, y: dk.mmd(x, others, kernel=KERNEL), f"mmd {{x}} {{others}} {SCALE}"),
-        "thin": (500_000, lambda x, y: dk.thin(x, 300, kernel=KERNEL), f"thin {{x}} 300 {SCALE}"),
+        "thin": (500_000, lambda x, y: dk.thin(x, 300, kernel=KERNEL), f"thin {{x}} 300 {SCALE} --no-mmd"),
         "sparsify": (
             70_000,
             lambda x, y: dk.sparsify(x, kernel=KERNEL, mass=0.7),
