@@ -33,8 +33,8 @@ _MOST_TERMS, _MOST_COLUMNS, _MOST_FUNCTIONS = 8192, 4096, 2**15
 _DEGREE, _LEAST_DEGREE, _FUNCTIONS = 64, 4, 2048
 
 
-class _SparseFourier(Estimator):
-    """Parameters
+# The part of both docstrings that is the same.
+_PARAMETERS = """Parameters
     ----------
     terms
         The most terms. How many are used is chosen on the fifth of the rows that is held out.
@@ -73,6 +73,10 @@ class _SparseFourier(Estimator):
     held_out_error_
         The root mean square error, or the share of wrong classes. It is a little low, since these rows chose the model.
     """
+
+
+class _SparseFourier(Estimator):
+    """What the regressor and the classifier share."""
 
     def __init__(
         self,
@@ -214,7 +218,7 @@ class SparseFourierRegressor(RegressorMixin, _SparseFourier):  # type: ignore[mi
 
     X may be an array, a store, or a data frame or file with text columns and blanks. y is (n,) or (n, k).
 
-    {_SparseFourier.__doc__}
+    {_PARAMETERS}
     Examples
     --------
     >>> import numpy as np
@@ -247,7 +251,7 @@ class SparseFourierClassifier(ClassifierMixin, _SparseFourier):  # type: ignore[
 
     X is as for `SparseFourierRegressor`. y holds two or more labels; in a store they are whole numbers.
 
-    {_SparseFourier.__doc__}"""
+    {_PARAMETERS}"""
 
     @resumable
     def fit(self, X: PointsLike, y: PointsLike) -> Self:
