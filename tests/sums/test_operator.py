@@ -61,7 +61,7 @@ def test_a_bad_vector_is_refused():
     operator = dk.KernelOperator([0, 1, 2], kernel=KERNEL)
     with pytest.raises(ValueError, match="NaN at row 1"):
         operator @ [0, np.nan, 0]
-    with pytest.raises(ValueError, match="[Dd]imension mismatch"):
+    with pytest.raises(ValueError, match=r"[Dd]imension mismatch"):
         operator @ [0, 1]
 
 
