@@ -64,8 +64,13 @@ def spectrum_command(
     check_saved(functions, overwrite)
     rows = as_points(points, "X", **reading)
     places = rows if targets is None else as_targets(targets, rows, **reading)
-    saved = landmarks not in NAMES and not names_files(landmarks) and not isinstance(open_node(landmarks), zarr.Array)
-    chosen = load(landmarks) if saved else landmarks if landmarks in NAMES else as_targets(landmarks, rows, **reading)
+    chosen: Any
+    if landmarks in NAMES:
+        chosen = landmarks
+    elif names_files(landmarks) or isinstance(open_node(landmarks), zarr.Array):
+        chosen = as_targets(landmarks, rows, **reading)
+    else:
+        chosen = load(landmarks)
     spectrum = KernelSpectrum(landmarks=chosen, rtol=None if no_refine else rtol, **arguments, **reading)
     spectrum.fit(rows, sample_weight=weights)
     table: dict[Any, Any] = {"eigenvalue": spectrum.eigenvalues_, "residual": spectrum.residuals_}

@@ -23,6 +23,7 @@ from distkern.data import (
     as_weights,
     open_output,
 )
+from distkern.data.progress import progress
 from distkern.data.stored import labels_of
 from distkern.devices import current_device
 from distkern.discrepancy.distance import discrepancy
@@ -30,7 +31,6 @@ from distkern.discrepancy.energy import SlicedEnergy
 from distkern.discrepancy.geometry import check_kernel, pooled_kernel
 from distkern.discrepancy.pool import Measures, Stacked, measures, pool
 from distkern.engine import resumable, sample_indices
-from distkern.engine.progress import progress
 from distkern.kernels import Kernel, Riesz
 from distkern.sums.api import as_method, solve
 from distkern.sums.checks import RandomState, as_seed, check_count, check_rtol

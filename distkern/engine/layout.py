@@ -18,6 +18,8 @@ from distkern.engine.workers import GPU_SPEED, current_client
 _TASK_SECONDS = 1e-3
 # Roughly how fast one thread reads and decodes a store.
 READ_BYTES_PER_SECOND = 1e9
+# The share of a chunk's decoding that still counts as overhead when tasks mostly read chunks of their own.
+_SHARED_DECODING = 1 / 8
 # A scheduler handles graphs of this many leaves comfortably.
 _MOST_TASKS = 30_000
 # A block and its working arrays take at most this share of the budget, and this many bytes, past which they only
@@ -112,7 +114,7 @@ def _task_count(compute_seconds: float, work: Work, inputs: Inputs, chunks: int 
     seconds = compute_seconds + stored_bytes(inputs) / READ_BYTES_PER_SECOND
     overhead = _TASK_SECONDS + 2 * work.fixed_bytes / READ_BYTES_PER_SECOND
     decoding = sum(points.decoding_bytes for points in _given(inputs)) / READ_BYTES_PER_SECOND
-    apart = min(math.sqrt(seconds / (overhead + decoding / 8)), chunks)
+    apart = min(math.sqrt(seconds / (overhead + decoding * _SHARED_DECODING)), chunks)
     tasks = int(min(max(math.sqrt(seconds / (overhead + decoding)), apart), _MOST_TASKS))
     # A few tasks share two or four threads evenly only if there are 2, 4 or 8 of them.
     return tasks if tasks >= 16 else 1 << max(0, tasks.bit_length() - 1)
