@@ -14,8 +14,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from benchmarks.harness import Table, options, peer, relative_error, timed
 from distkern.engine.local_cluster import local_cluster
-from distkern.fourier import SparseFourierClassifier, SparseFourierRegressor
 from distkern.fourier.bspline import bspline
+from distkern.fourier.estimators import SparseFourierClassifier, SparseFourierRegressor
 
 TREES = {"min_samples_leaf": [5, 10, 20, 50, 100, 200], "max_depth": [6, 10, None]}
 

@@ -1,4 +1,5 @@
 # The whole public API. `__init__.py` reads this list, and imports each name on first use.
+from .checks import ConvergenceWarning as ConvergenceWarning
 from .coresets import Coreset as Coreset
 from .coresets import power_kernel as power_kernel
 from .coresets import thin as thin
@@ -17,10 +18,10 @@ from .fourier import FullGrid as FullGrid
 from .fourier import HyperbolicCross as HyperbolicCross
 from .fourier import L1Ball as L1Ball
 from .fourier import Lattice as Lattice
-from .fourier import SparseFourierClassifier as SparseFourierClassifier
-from .fourier import SparseFourierRegressor as SparseFourierRegressor
 from .fourier import TrigonometricPolynomial as TrigonometricPolynomial
 from .fourier import sparse_fft as sparse_fft
+from .fourier.estimators import SparseFourierClassifier as SparseFourierClassifier
+from .fourier.estimators import SparseFourierRegressor as SparseFourierRegressor
 from .kernels import Cauchy as Cauchy
 from .kernels import Epanechnikov as Epanechnikov
 from .kernels import Gaussian as Gaussian
@@ -32,7 +33,6 @@ from .kernels import Radial as Radial
 from .kernels import Riesz as Riesz
 from .kernels import SlicedLaplace as SlicedLaplace
 from .kernels import ThinPlate as ThinPlate
-from .quadrature import ConvergenceWarning as ConvergenceWarning
 from .quadrature import Quadrature as Quadrature
 from .quadrature import RegularisationPath as RegularisationPath
 from .quadrature import distortion as distortion
@@ -41,7 +41,6 @@ from .quadrature import sparsify_path as sparsify_path
 from .spectral import KernelSpectrum as KernelSpectrum
 from .sums import Features as Features
 from .sums import Fourier as Fourier
-from .sums import KernelOperator as KernelOperator
 from .sums import Landmarks as Landmarks
 from .sums import Plan as Plan
 from .sums import Sliced as Sliced
@@ -50,4 +49,5 @@ from .sums import UnreachableError as UnreachableError
 from .sums import kernel_gradient as kernel_gradient
 from .sums import kernel_sum as kernel_sum
 from .sums import plan as plan
+from .sums.operator import KernelOperator as KernelOperator
 from .version import __version__ as __version__

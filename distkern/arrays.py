@@ -1,4 +1,4 @@
-"""The few operations that must work alike on NumPy and CuPy arrays."""
+"""The few operations on arrays that every layer needs. All but `highest` work alike on NumPy and CuPy."""
 
 import sys
 from typing import Any, TypeAlias
@@ -24,3 +24,11 @@ def module_of(array: object) -> Any:
 def to_host(array: Any) -> Array:
     """The array in main memory, without a copy if it is there already."""
     return np.asarray(array.get() if on_gpu(array) else array)
+
+
+def highest(scores: Array, count: int) -> Array:
+    """Up to `count` positions, from the highest score down. Ties go to the earlier, so chunks do not matter."""
+    if not 0 < count < len(scores):
+        return np.argsort(-scores, kind="stable")[:count]
+    high = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
+    return high[np.argsort(-scores[high], kind="stable")[:count]]

@@ -18,6 +18,7 @@ SECTIONS = {
     "spectral": "Spectra",
     "fourier": "Sparse Fourier series",
     "data": "Data",
+    "checks": "Warnings",
 }
 
 

@@ -6,13 +6,13 @@ import distkern
 ROOT = Path(distkern.__file__).parent
 # Each package may import those of its own row and of the rows above it.
 LAYERS = [
-    {"arrays", "compiling", "config", "version"},
+    {"arrays", "checks", "compiling", "config", "randomness", "version"},
     {"kernels"},
     {"data"},
     {"devices"},
     {"engine"},
     {"sums"},
-    {"density", "discrepancy", "coresets", "quadrature", "spectral", "fourier", "estimators", "plots"},
+    {"density", "discrepancy", "coresets", "quadrature", "spectral", "fourier", "estimators"},
     {"demo"},
     {"cli", "__main__", "__init__"},
 ]

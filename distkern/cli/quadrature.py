@@ -5,10 +5,11 @@ from typing import Any, get_args
 
 import click
 
+from distkern.checks import ConvergenceWarning
 from distkern.cli.options import kernel_options, output_options, run_options, seed_option, write_rows
 from distkern.cli.rows import check_saved
 from distkern.data import is_table_file
-from distkern.quadrature import ConvergenceWarning, sparsify
+from distkern.quadrature import sparsify
 from distkern.quadrature.api import Solver
 from distkern.quadrature.merging import Strategy
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from distkern.arrays import module_of
+from distkern.checks import check_choice, check_count
 from distkern.coresets.accuracy import Accuracy
 from distkern.coresets.checks import check_size, open_kernel, single_suffices
 from distkern.coresets.compress import Thinning
@@ -16,7 +17,7 @@ from distkern.coresets.source import Source
 from distkern.data import PointsLike, Reading, as_points, as_weights
 from distkern.engine import resumable
 from distkern.kernels import Kernel
-from distkern.sums.checks import RandomState, as_seed, check_choice, check_count
+from distkern.randomness import RandomState, as_seed
 
 METHODS = ("auto", "kt", "compress++")
 # Rows that are drawn for the plot, and how many of them the kernel is tried on.

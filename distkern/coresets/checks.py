@@ -3,6 +3,7 @@
 import numpy as np
 
 from distkern.arrays import Array
+from distkern.checks import check_count
 from distkern.coresets.compress import most_rows
 from distkern.coresets.evaluators import Called, Compiled, Evaluator, KernelFunction
 from distkern.coresets.grams import centred
@@ -11,7 +12,7 @@ from distkern.coresets.weighting import most_weights
 from distkern.data import Points
 from distkern.discrepancy.geometry import check_kernel
 from distkern.kernels import Kernel, Radial
-from distkern.sums.checks import check_count, resolve_kernel
+from distkern.sums.scales import resolve_kernel
 
 # A user's function may work in float32, so it is faulted only beyond this share of its largest value.
 _ROUNDING = 1e-4

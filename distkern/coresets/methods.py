@@ -15,6 +15,7 @@ from distkern.coresets.splitting import split_and_swap
 from distkern.coresets.swapping import anneal
 from distkern.coresets.weighting import best_support, optimal_weights
 from distkern.engine import check_before, map_items
+from distkern.randomness import stream
 
 # A pool has at least this many candidates. It grows while its embedding takes no noticeable time, up to so many for
 # each place: in two dimensions, doubling it lowers the MMD by a fifth.
@@ -75,7 +76,7 @@ def _spread_pool(thinning: Thinning, source: Source, count: int) -> Sample:
     drawn, kernel = source.draw(_SURPLUS * count, thinning.seed, "pool"), thinning.kernel
     if len(drawn) <= count:
         return drawn
-    rng = np.random.default_rng([thinning.seed, *b"spread"])
+    rng = stream(thinning.seed, "spread")
     marks = drawn.points[rng.choice(len(drawn), _MARKS, replace=False)]
     halves = kernel.diagonal(marks)[:, None] / 2
     parts = np.array_split(drawn.points, len(drawn) // BLOCK)
@@ -89,7 +90,7 @@ def _choose(
     kernel: Evaluator, size: int, passes: int, seed: int, precise: Evaluator | None, pool: tuple[Array, Array]
 ) -> tuple[Array, Array | None]:
     points, embedding = pool
-    rng = np.random.default_rng([seed, *b"anneal"])
+    rng = stream(seed, "anneal")
     members = anneal(gram_of(kernel, points), embedding, size, passes, rng)
     return (members, None) if precise is None else best_support(precise, points, embedding, members, rng)
 

@@ -6,9 +6,9 @@ a constant factor, so every one here is 1 at the origin.
 
 import math
 
+from distkern.checks import check_choice
 from distkern.coresets.evaluators import Added, Compiled, Evaluator
 from distkern.kernels import Cauchy, Gaussian, Kernel, Laplace, Matern
-from distkern.sums.checks import check_choice
 
 VARIANTS = ("target", "root", "power", "kt+")
 

@@ -7,12 +7,14 @@ from typing import Self
 import numpy as np
 
 from distkern.arrays import Array, to_host
+from distkern.checks import refuse_negative
 from distkern.config import memory_budget
 from distkern.coresets.evaluators import Evaluator
 from distkern.coresets.tree import Node, Tree
 from distkern.data import Points, as_points
-from distkern.engine import Block, Work, sample_indices, take
-from distkern.sums.checks import refuse_negative
+from distkern.engine import Block, Work, draw_by_weight, sample_indices, take
+from distkern.engine.weights import check_total
+from distkern.randomness import stream
 
 # Rows in a leaf of a pass: enough to hide the set-up of a kernel sum, and few enough to cut into many tasks.
 _LEAF_ROWS, _LEAF_SHARE = 4096, 1 / 32
@@ -39,12 +41,8 @@ class Sample:
         return Sample(self.indices[kept], self.points[kept], masses)
 
 
-def _column(weights: Array) -> Array:
-    return to_host(weights)[:, 0].astype(np.float64)
-
-
 def _count_weights(name: str, node: Node, block: Block) -> Array:
-    weights = _column(block.arrays[0])
+    weights = block.column(0)
     refuse_negative(name, weights, block.start)
     with np.errstate(over="ignore"):
         return np.array([weights.sum(), np.count_nonzero(weights)])
@@ -54,24 +52,9 @@ def _added(node: Node, parts: list[Array]) -> Array:
     return np.asarray(sum(parts))
 
 
-def _first_in_line(count: int, node: Node, parts: list[Array]) -> Array:
-    """Of rows (key, row number, weight), those with the least keys."""
-    rows = np.concatenate(parts)
-    return rows if len(rows) <= count else rows[np.sort(np.argpartition(rows[:, 0], count)[:count])]
-
-
-def _prioritise(count: int, total: float, seed: int, purpose: str, node: Node, block: Block) -> Array:
-    weights = _column(block.arrays[0])
-    rows = np.flatnonzero(weights)
-    with np.errstate(over="ignore", divide="ignore"):
-        keys = node.rng(seed, purpose).random(len(rows)) / (weights[rows] / total)
-    return _first_in_line(count, node, [np.stack([keys, block.start + rows, weights[rows] / total], 1)])
-
-
 def block_masses(block: Block, total: float) -> Array:
     """The masses (n, 1) of a block of [points, weights]."""
-    weights = block.arrays[1]
-    return np.full((len(block), 1), 1 / total) if weights is None else _column(weights)[:, None] / total
+    return block.column(1)[:, None] / total
 
 
 @dataclass(frozen=True)
@@ -101,7 +84,7 @@ def block_sample(node: Node, block: Block, total: float, stride: Stride) -> Samp
     rows = stride.sample(node, block)
     if block.arrays[1] is None:
         return rows
-    kept = np.flatnonzero(_column(block.arrays[1]))
+    kept = np.flatnonzero(block.column(1))
     # A weight that underflows here would leave a node with rows and no mass.
     return rows.subset(kept, np.maximum(block_masses(block, total)[kept, 0], 1e-300))
 
@@ -127,10 +110,10 @@ class Source:
     def open(cls, points: Points, weights: Points | None) -> Self:
         if weights is None:
             return cls(points, None, len(points), len(points))
+        # Unlike `weigh`, this gives the same bits for any chunks.
         tree = Tree(len(points), -(-len(points) // _WEIGHT_LEAF_ROWS), partial(_count_weights, weights.name), _added)
         total, count = tree.fold([weights], Work("check weights", 3e-9, 24))
-        if not 0 < total < np.inf:
-            raise ValueError(f"{weights.name} add up to {total:g}, but must add up to a positive, finite number.")
+        check_total(weights, total)
         return cls(points, weights, float(total), int(count))
 
     @classmethod
@@ -154,19 +137,11 @@ class Source:
     def draw(self, count: int, seed: int, purpose: str) -> Sample:
         """Up to `count` distinct random rows, whose masses make sums over them unbiased."""
         if self.weights is None:
-            indices = sample_indices(self.count, count, np.random.default_rng([seed, *purpose.encode()]))
+            indices = sample_indices(self.count, count, stream(seed, purpose))
             return Sample(indices, take(self.points, indices))
-        # Priority sampling: the first row left out sets the mass of all rows lighter than that.
-        leaf = partial(_prioritise, count + 1, self.total, seed, purpose)
-        tree = Tree(
-            len(self.points), -(-len(self.points) // _WEIGHT_LEAF_ROWS), leaf, partial(_first_in_line, count + 1)
-        )
-        rows, least = tree.fold([self.weights], Work("draw rows", 3e-8, 96, 24 * count)), 0.0
-        if len(rows) > count:
-            last = rows[:, 0].argmax()
-            rows, least = np.delete(rows, last, axis=0), 1 / rows[last, 0]
-        indices = rows[:, 1].astype(np.int64)
-        return Sample(indices, take(self.points, indices), np.maximum(rows[:, 2], least))
+        indices, masses = draw_by_weight(self.weights, count, (seed, *purpose.encode()), self.total).first(count)
+        order = np.argsort(indices)
+        return Sample(indices[order], take(self.points, indices[order]), masses[order])
 
     def embedding(self, kernel: Evaluator, targets: Array) -> Array:
         """∫ K(target, x) dμ(x) for each target; exact at a stride of 1."""

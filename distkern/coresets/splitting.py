@@ -16,6 +16,7 @@ from distkern.coresets.halving import evenly_spaced
 from distkern.coresets.source import Sample
 from distkern.coresets.swapping import herd, swap
 from distkern.engine import map_items
+from distkern.randomness import stream
 
 # Rounds run as one task for each halving until there are this many branches, or one is this quick. A task then
 # finishes each branch.
@@ -37,7 +38,7 @@ class _Split:
         return rounds_between(len(self.sample), self.size)
 
     def _rounded(self, number: int, members: Array, shares: Array) -> Array:
-        rng = np.random.default_rng([self.thinning.seed, number, *b"split"])
+        rng = stream(self.thinning.seed, "split", number)
         # Round j of m has the threshold's logarithm at ln(2 n m / (δ 2^j)), and its inputs have n / 2^j points.
         delta = self.thinning.delta / self.rounds
         return replace(self.thinning, passes=0).rounded(self.sample.points[members], shares, rng, delta)

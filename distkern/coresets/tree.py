@@ -14,6 +14,7 @@ import numpy as np
 from distkern.arrays import to_host
 from distkern.engine import Block, Work, fold
 from distkern.engine.blocks import Inputs
+from distkern.randomness import stream
 
 State = TypeVar("State")
 ARITY = 4
@@ -27,7 +28,7 @@ class Node:
     stop: int
 
     def rng(self, seed: int, purpose: str) -> np.random.Generator:
-        return np.random.default_rng([seed, self.level, self.start, *purpose.encode()])
+        return stream(seed, purpose, self.level, self.start)
 
 
 Parts = list[tuple[Node, Any]]

@@ -7,8 +7,9 @@ import numpy as np
 
 from distkern.data import as_points
 from distkern.engine import take
-from distkern.fourier import SparseFourierRegressor, sparse_fft
+from distkern.fourier import sparse_fft
 from distkern.fourier.bspline import bspline, bspline_error
+from distkern.fourier.estimators import SparseFourierRegressor
 
 _PIXEL, _TESTED = 5, 5000
 

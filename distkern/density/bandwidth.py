@@ -20,7 +20,7 @@ from distkern.density.skipping import has_bounds
 from distkern.devices import SINGLE_TOLERANCE
 from distkern.engine import sample_indices, take
 from distkern.kernels import KERNELS, Kernel, Radial, ScaledKernel
-from distkern.sums.checks import resolve_kernel
+from distkern.sums.scales import resolve_kernel
 
 Bandwidth: TypeAlias = float | Array
 
@@ -75,7 +75,7 @@ def base_kernel(kernel: str | Kernel, sample: Sample, by_rule: bool) -> Kernel:
         kernel = replace(kernel, scale=1.0)
     if isinstance(kernel, Kernel) and not isinstance(kernel, ScaledKernel | Radial):
         raise ValueError(f"{kernel} is no density kernel: it must be non-negative and have a scale, or be a Radial.")
-    return resolve_kernel(kernel, sample.points)
+    return resolve_kernel(kernel, sample.points, sample.weights)
 
 
 def stretched(kernel: Kernel, bandwidth: Bandwidth) -> Kernel:

@@ -9,6 +9,7 @@ from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from distkern.arrays import Array
+from distkern.checks import check_choice, check_count, check_rtol
 from distkern.data import Destination, Output, Points, PointsLike, as_weights, open_output
 from distkern.data.saved import encode_kernel
 from distkern.data.staging import CHUNK_BYTES
@@ -23,7 +24,7 @@ from distkern.density.scoring import Density, check_method
 from distkern.engine import resumable, take
 from distkern.estimators import Estimator
 from distkern.kernels import Kernel
-from distkern.sums.checks import RandomState, as_seed, check_choice, check_count, check_rtol
+from distkern.randomness import RandomState, as_seed
 from distkern.sums.problem import Method
 
 

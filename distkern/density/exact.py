@@ -14,7 +14,7 @@ from distkern.data.outputs import MemoryOutput
 from distkern.density.sample import Sample
 from distkern.density.views import row_numbers, window
 from distkern.devices import current_device
-from distkern.engine import Block, Work, map_pairs, map_rows, take
+from distkern.engine import Block, Work, collect_rows, map_pairs, take
 from distkern.kernels import Kernel
 from distkern.sums.exact import pair_seconds
 
@@ -58,10 +58,7 @@ class Queries:
 
     def mapped(self, step: Callable[[Block], Array], work: Work, *more: Points | None) -> Array:
         """One number for each query, from blocks of `inputs` and any further tables."""
-        output = MemoryOutput((len(self),), np.float64, False)
-        map_rows(step, [*self.inputs, *more], work, output)
-        values: Array = output.complete()
-        return values
+        return collect_rows(step, [*self.inputs, *more], work)
 
 
 class Fast(NamedTuple):

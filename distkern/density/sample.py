@@ -9,8 +9,7 @@ from distkern.arrays import Array, to_host
 from distkern.compiling import jit_reordered
 from distkern.data import Points
 from distkern.density.views import divided, filled, incomplete, masked
-from distkern.engine import Block, Work, fold
-from distkern.sums.checks import refuse_negative
+from distkern.engine import Block, Work, fold, weigh
 
 # Rows that are summarised together, column by column, while they stay in the cache.
 _RUN = 512
@@ -106,18 +105,6 @@ def _moments(block: Block) -> Moments | None:
     return Moments(count, float(weights.sum()), float(weights[1:] @ before[:-1]), *_column_moments(points, weights))
 
 
-def _heaviest(block: Block) -> tuple[float, float]:
-    """The greatest weight and the sum of the others."""
-    weights = to_host(block.arrays[0])[:, 0].astype(np.float64)
-    refuse_negative("sample_weight", weights, block.start)
-    at = int(weights.argmax())
-    return float(weights[at]), float(weights[:at].sum() + weights[at + 1 :].sum())
-
-
-def _merge_heaviest(left: tuple[float, float], right: tuple[float, float]) -> tuple[float, float]:
-    return max(left[0], right[0]), left[1] + right[1] + min(left[0], right[0])
-
-
 def _find_gaps(block: Block) -> tuple[int, Array]:
     """How many rows have a NaN, and the first that has none."""
     gaps = to_host(incomplete(block.arrays[0]))
@@ -149,10 +136,8 @@ class Sample:
                 points, weights = filled(points, filler[0]), masked(weights, points)
         rest = len(points) - 1.0
         if weights is not None:
-            heaviest, rest = fold(_heaviest, [weights], work, _merge_heaviest)
-            if not heaviest:
-                raise ValueError("sample_weight is zero for every row. At least one weight must be positive.")
-            weights, rest = divided(weights, heaviest), rest / heaviest
+            totals = weigh(weights)
+            weights, rest = divided(weights, totals.heaviest), totals.rest / totals.heaviest
         moments = fold(_moments, [points, weights], work)
         assert moments is not None
         return cls(points, weights, moments, rest)

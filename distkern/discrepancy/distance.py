@@ -11,6 +11,7 @@ from typing import Unpack
 import numpy as np
 
 from distkern.arrays import Array, to_host
+from distkern.checks import check_rtol
 from distkern.data import PointsLike, Reading, Saveable, as_points, as_targets, as_weights
 from distkern.devices import DOUBLE_TOLERANCE, current_device
 from distkern.discrepancy.forms import estimate_forms
@@ -18,7 +19,7 @@ from distkern.discrepancy.geometry import check_kernel, pooled_kernel
 from distkern.discrepancy.pool import Measures, Stacked, measures, pool
 from distkern.engine import Block, Work, check_before, fold_pairs, resumable
 from distkern.kernels import Kernel
-from distkern.sums.checks import RandomState, as_seed, check_rtol
+from distkern.randomness import RandomState, as_seed
 from distkern.sums.exact import finished, pair_seconds, value_at_zero
 from distkern.sums.problem import Problem
 

@@ -13,10 +13,9 @@ import numpy as np
 
 from distkern.arrays import Array, to_host
 from distkern.data import MemoryPoints, Points, as_points
-from distkern.data.outputs import MemoryOutput
 from distkern.devices import current_device
 from distkern.discrepancy.pool import pool
-from distkern.engine import Work, fold, map_rows
+from distkern.engine import Work, collect_rows, fold
 from distkern.engine.threads import single_threaded_blas
 from distkern.kernels import Riesz
 from distkern.sums.directions import Design, make_directions
@@ -151,12 +150,12 @@ class SlicedEnergy:
         count, dimension = lines.directions.shape
         seconds, carried = count * (4e-9 + 1.5e-11 * dimension), count * (8 * lines.cells + 4 * dimension)
         work = Work("energy slices", seconds, 20 * count, carried)
-        located = MemoryOutput((len(particles), count), np.float32, False)
-        map_rows(lambda block: lines.locate(block.arrays[0]).T, [as_points(particles, "particles")], work, located)
-        places = as_points(located.complete(), "places")
+        moving = as_points(particles, "particles")
+        located = collect_rows(lambda block: lines.locate(block.arrays[0]).T, [moving], work, (count,), np.float32)
+        places = as_points(located, "places")
         own = fold(lambda block: to_host(lines.count(block.arrays[0].T)), [places], replace(work, seconds=3e-9 * count))
         other = fold(lambda b: to_host(lines.count(lines.locate(b.arrays[0]), b.arrays[1])), self._inputs, work)
         slopes, distance = lines.accumulate(own / len(particles) - other / self._total)
-        table, gradients = to_host(slopes), MemoryOutput(particles.shape, particles.dtype, False)
-        map_rows(lambda block: lines.pull(table, block.arrays[0].T), [places], work, gradients)
-        return gradients.complete(), distance
+        table = to_host(slopes)
+        pulls = collect_rows(lambda b: lines.pull(table, b.arrays[0].T), [places], work, (dimension,), particles.dtype)
+        return pulls, distance

@@ -12,6 +12,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from distkern.arrays import Array, module_of, to_host
+from distkern.checks import check_count, check_rtol
 from distkern.data import (
     Destination,
     Points,
@@ -32,8 +33,8 @@ from distkern.discrepancy.geometry import check_kernel, pooled_kernel
 from distkern.discrepancy.pool import Measures, Stacked, measures, pool
 from distkern.engine import resumable, sample_indices
 from distkern.kernels import Kernel, Riesz
+from distkern.randomness import RandomState, as_seed
 from distkern.sums.api import as_method, solve
-from distkern.sums.checks import RandomState, as_seed, check_count, check_rtol
 from distkern.sums.problem import Method, Problem
 from distkern.sums.sliced import Sliced
 

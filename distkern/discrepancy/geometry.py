@@ -8,7 +8,7 @@ from distkern.discrepancy.ordering import draw, order_by_value
 from distkern.discrepancy.pool import Stacked
 from distkern.engine.threads import single_threaded_blas
 from distkern.kernels import Kernel, Radial, Riesz
-from distkern.sums.checks import MEDIAN_ROWS, check_kernel_type
+from distkern.sums.scales import MEDIAN_ROWS, check_kernel_type
 
 
 def check_kernel(kernel: Kernel) -> None:

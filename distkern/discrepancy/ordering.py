@@ -5,9 +5,9 @@ import numpy as np
 from distkern.arrays import Array, to_host
 from distkern.compiling import jit
 from distkern.config import memory_budget
-from distkern.data.outputs import MemoryOutput
 from distkern.discrepancy.pool import Stacked
-from distkern.engine import Block, Work, map_rows
+from distkern.engine import Block, Work, collect_rows
+from distkern.randomness import mixed, spaced
 
 # Keys, their order and what is derived from it take about this much for each row.
 _ORDER_BYTES = 32
@@ -15,19 +15,11 @@ _FEISTEL_ROUNDS = 8
 
 
 @jit
-def _mix(value: np.uint64) -> np.uint64:
-    """The finaliser of SplitMix64."""
-    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return value ^ (value >> np.uint64(31))
-
-
-@jit
 def _hash_rows(words: Array) -> Array:
     keys = np.zeros(len(words), np.uint64)
     for row in range(len(words)):
         for column in range(words.shape[1]):
-            keys[row] += _mix(words[row, column] + np.uint64(column + 1) * np.uint64(0x9E3779B97F4A7C15))
+            keys[row] += mixed(words[row, column] + spaced(column + 1))
     return keys
 
 
@@ -40,9 +32,8 @@ def order_by_value(points: Stacked) -> Array | None:
     """The row numbers sorted by a hash of the row, or None if so many do not fit the memory budget."""
     if _ORDER_BYTES * len(points) > memory_budget():
         return None
-    keys = MemoryOutput((len(points),), np.uint64, False)
-    map_rows(_keys, [points], Work("hash rows", 2e-9 * points.dimension, row_bytes=8), keys)
-    return np.argsort(keys.complete())
+    work = Work("hash rows", 2e-9 * points.dimension, row_bytes=8)
+    return np.argsort(collect_rows(_keys, [points], work, dtype=np.uint64))
 
 
 def draw(points: Stacked, order: Array | None, size: int, rng: np.random.Generator) -> Array:
@@ -64,7 +55,7 @@ def shuffled(places: Array, count: int, keys: Array) -> Array:
         while True:
             left, right = value >> half, value & mask
             for key in keys:
-                left, right = right, left ^ (_mix(right + key) & mask)
+                left, right = right, left ^ (mixed(right + key) & mask)
             value = (left << half) | right
             if np.int64(value) < count:
                 break

@@ -5,10 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from distkern.arrays import Array, module_of, to_host
+from distkern.arrays import Array, to_host
 from distkern.data import Points
-from distkern.engine import Block, Work, fold, take
-from distkern.sums.checks import refuse_negative
+from distkern.engine import take, weigh
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -98,26 +97,11 @@ class Measures(Stacked):
         return replace(self, shape=(len(self), len(columns)), mixes=np.array(columns, np.float64).T)
 
 
-def _weight_moments(name: str, block: Block) -> tuple[float, float]:
-    """The total, and the root of the sum of squares, which unlike that sum neither overflows nor underflows."""
-    weights = block.arrays[0][:, 0].astype(np.float64)
-    refuse_negative(name, weights, block.start)
-    largest = float(weights.max()) or 1.0
-    return float(weights.sum()), largest * float(module_of(weights).square(weights / largest).sum()) ** 0.5
-
-
 def _moments(weights: Points | None, rows: int) -> tuple[float, float]:
     if weights is None:
         return rows, 1 / rows
-    total, norm = fold(
-        lambda block: _weight_moments(weights.name, block),
-        [weights],
-        Work("sum weights", 3e-9),
-        lambda a, b: (a[0] + b[0], float(np.hypot(a[1], b[1]))),
-    )
-    if not 0 < total < np.inf:
-        raise ValueError(f"{weights.name} adds up to {total}, but needs a positive, finite total.")
-    return total, (norm / total) ** 2
+    totals = weigh(weights)
+    return totals.total, (totals.norm / totals.total) ** 2
 
 
 def measures(points: Stacked, x_weights: Points | None = None, y_weights: Points | None = None) -> Measures:

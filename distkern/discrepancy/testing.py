@@ -8,6 +8,7 @@ from typing import Literal, Unpack
 import numpy as np
 
 from distkern.arrays import Array
+from distkern.checks import check_choice, check_count
 from distkern.config import memory_budget
 from distkern.data import PointsLike, Reading, Saveable, as_points, as_targets
 from distkern.discrepancy.geometry import check_kernel, pooled_kernel
@@ -16,7 +17,7 @@ from distkern.discrepancy.pool import pool
 from distkern.discrepancy.relabelling import binned_statistics, exact_statistics, random_labels, relabelling_seconds
 from distkern.engine import resumable
 from distkern.kernels import Kernel
-from distkern.sums.checks import RandomState, as_seed, check_choice, check_count
+from distkern.randomness import RandomState, as_seed
 
 METHODS = ("auto", "exact", "landmarks")
 # "auto" is exact while that takes about this long on one core: 25,000 rows a side with 999 permutations.

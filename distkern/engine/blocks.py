@@ -26,6 +26,11 @@ class Block:
     def __len__(self) -> int:
         return self.stop - self.start
 
+    def column(self, position: int, default: float = 1.0) -> Array:
+        """The entries of an input with one column, in float64 on the host, or `default` if that input is None."""
+        values = self.arrays[position]
+        return np.full(len(self), default) if values is None else to_host(values)[:, 0].astype(np.float64)
+
     def locate(self, indices: Array) -> tuple[slice, Array]:
         """Which of some sorted row numbers fall in this block, and their positions in it."""
         found = slice(*np.searchsorted(indices, [self.start, self.stop]))

@@ -10,8 +10,11 @@ from functools import partial, reduce
 from itertools import starmap
 from typing import Any, TypeVar
 
+import numpy as np
+
 from distkern.arrays import Array, to_host
 from distkern.data import Output
+from distkern.data.outputs import MemoryOutput
 from distkern.engine.blocks import Block, Inputs, Span
 from distkern.engine.checkpoints import current_journal
 from distkern.engine.clusters import on_cluster
@@ -172,6 +175,16 @@ def map_rows(step: Callable[[Block], Array], inputs: Inputs, work: Work, output:
     cut = cut_rows(inputs, work, output.row_unit)
     job = Job(work.name, partial(_map_blocks, step, _for_tasks(output)))
     _run_into(output, cut.block_rows, job, [Group([(span,)]) for span in cut.spans()], inputs)
+
+
+def collect_rows(
+    step: Callable[[Block], Array], inputs: Inputs, work: Work, columns: tuple[int, ...] = (), dtype: Any = np.float64
+) -> Array:
+    """`map_rows` into an array in main memory."""
+    output = MemoryOutput((row_count(inputs), *columns), dtype, on_gpu=False)
+    map_rows(step, inputs, work, output)
+    values: Array = output.complete()
+    return values
 
 
 def map_pairs(

@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from distkern.arrays import Array, to_host
+from distkern.checks import check_choice, check_count
 from distkern.data import Destination, Points, PointsLike, as_weights, open_output
 from distkern.data.columns import positions
 from distkern.engine import Work, check_before, map_rows, resumable
@@ -24,7 +25,7 @@ from distkern.fourier.models import SavedEstimator, Series
 from distkern.fourier.passes import VALUE_SECONDS, Rows
 from distkern.fourier.selection import PENALTIES
 from distkern.fourier.tables import Schema, is_lazy
-from distkern.sums.checks import RandomState, as_seed, check_choice, check_count
+from distkern.randomness import RandomState, as_seed
 
 BASES = ("auto", "cosine", "legendre", "periodic")
 # The caller's process holds a few square matrices of the terms, and each task a table of every column's functions.

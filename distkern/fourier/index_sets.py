@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 
 from distkern.arrays import Array
+from distkern.checks import check_choice, check_count
 from distkern.fourier.frequencies import LARGEST_INTEGER, as_frequencies
-from distkern.sums.checks import check_choice, check_count
 
 # `members` refuses to list more entries than this, which take 800 MB.
 _MOST_LISTED = 10**8

@@ -13,9 +13,10 @@ import numpy as np
 import scipy.fft
 
 from distkern.arrays import Array
+from distkern.checks import check_count
 from distkern.compiling import jit
 from distkern.fourier.frequencies import LARGEST_INTEGER, as_frequencies, distinct
-from distkern.sums.checks import RandomState, as_seed, check_count
+from distkern.randomness import RandomState, as_seed
 
 # Random generators tried for each component, and failed searches before a size is given up.
 _TRIALS, _ATTEMPTS = 100, 5

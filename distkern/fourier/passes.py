@@ -10,10 +10,12 @@ from functools import partial
 import numpy as np
 
 from distkern.arrays import Array, to_host
+from distkern.compiling import jit
 from distkern.config import memory_budget
 from distkern.data import Points, as_points
 from distkern.engine import Block, Work, fold, sample_indices, take
 from distkern.fourier.bases import Basis, products, series
+from distkern.randomness import mixed, spaced
 
 # One row in each run of so many is held out.
 HELD_OUT = 5
@@ -21,6 +23,15 @@ HELD_OUT = 5
 _STRIPS_HELD = 7
 # Seconds for a multiplication and addition in a matrix product, and for one value of a function or a term.
 _PRODUCT_SECONDS, VALUE_SECONDS = 2.5e-11, 5e-10
+
+
+@jit
+def _held_out(numbers: Array, salt: int) -> Array:
+    """A hash picks the row within each run, so that no period in the table lines up with the choice."""
+    held = np.empty(len(numbers), np.bool_)
+    for i, number in enumerate(numbers):
+        held[i] = np.int64(mixed(spaced(number // HELD_OUT + salt)) % np.uint64(HELD_OUT)) == number % HELD_OUT
+    return held
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +63,7 @@ class Rows:
         """The points and targets (outputs, n) of the training rows, then of those held out. Row numbers decide."""
         points, y = to_host(block.arrays[0]), to_host(block.arrays[1])
         numbers = np.arange(block.start, block.stop) if self.numbers is None else block.arrays[2][:, 0]
-        run, place = np.divmod(numbers.astype(np.uint64), np.uint64(HELD_OUT))
-        # Two rounds of multiplicative hashing, so that no period in the table lines up with the choice.
-        mixed = (run + np.uint64(self.seed % 2**63 + 1)) * np.uint64(0x9E3779B97F4A7C15)
-        mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-        held = (mixed >> np.uint64(32)) % np.uint64(HELD_OUT) == place
+        held = _held_out(numbers.astype(np.int64), self.seed % 2**62)
         if self.classes is None:
             targets = ((y.astype(np.float64) - self.centre) / self.scale).T
         else:

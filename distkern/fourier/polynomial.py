@@ -9,6 +9,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from distkern.arrays import Array, module_of, to_host
+from distkern.checks import check_count
 from distkern.data import Destination, Output, Points, PointsLike, Reading, Saveable, as_points, open_output
 from distkern.devices import current_device
 from distkern.engine import Block, Work, check_before, fold, map_rows, resumable
@@ -16,7 +17,6 @@ from distkern.fourier.evaluation import Tree, dense_sum, nufft_seconds, nufft_su
 from distkern.fourier.frequencies import as_frequencies, distinct, positions
 from distkern.fourier.lattices import Lattice
 from distkern.fourier.taylor import Expansion, TaylorValues
-from distkern.sums.checks import check_count
 
 # Seconds for each point: the search for its nearest node, and one term of its expansion.
 _SEARCH_SECONDS, _TERM_SECONDS = 2e-6, 3e-8

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from distkern.checks import ConvergenceWarning, check_choice, check_count
 from distkern.fourier.frequencies import LARGEST_INTEGER
 from distkern.fourier.incremental import incremental_fft, spread_anchors
 from distkern.fourier.index_sets import IndexSet, index_set
@@ -12,7 +13,7 @@ from distkern.fourier.polynomial import TrigonometricPolynomial
 from distkern.fourier.pursuit import ROUNDING, Pursuit, Terms
 from distkern.fourier.sampling import Function, OutOfSamplesError, Sampler
 from distkern.fourier.search import CHECK_SAMPLES, Measure, Search
-from distkern.sums.checks import RandomState, as_seed, check_choice, check_count
+from distkern.randomness import RandomState, as_seed
 
 METHODS = ("auto", "grow", "peel", "incremental", "deterministic")
 _DEFAULT_RTOL = 1e-3
@@ -112,7 +113,7 @@ def sparse_fft(
             obstacle = f"That is the default limit on terms. Raise rtol, or pass terms, up to {_MOST_TERMS}."
     if obstacle:
         message = f"sparse_fft stopped at {len(found)} terms and a relative error of {measure.error:.2g}. {obstacle}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
     coefficients = found.coefficients * sampler.unit
     return TrigonometricPolynomial(found.frequencies, coefficients, sampler.count, measure.error, ran)
 

@@ -2,8 +2,7 @@
 
 from distkern.quadrature.api import sparsify
 from distkern.quadrature.distortion import distortion
-from distkern.quadrature.objective import ConvergenceWarning
 from distkern.quadrature.path import RegularisationPath, sparsify_path
 from distkern.quadrature.result import Quadrature
 
-__all__ = ["ConvergenceWarning", "Quadrature", "RegularisationPath", "distortion", "sparsify", "sparsify_path"]
+__all__ = ["Quadrature", "RegularisationPath", "distortion", "sparsify", "sparsify_path"]

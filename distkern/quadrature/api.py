@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias, Unpack, get_args
 
 import numpy as np
 
+from distkern.checks import ConvergenceWarning, check_choice, check_count, check_rtol
 from distkern.data import PointsLike, Reading
 from distkern.engine import resumable, take
 from distkern.engine.threads import single_threaded_blas
@@ -13,11 +14,11 @@ from distkern.kernels import Kernel
 from distkern.quadrature.convex import Constraints, solve_by_cvxpy
 from distkern.quadrature.exchange import MOST_STEPS, solve_by_exchange
 from distkern.quadrature.goal import Goal, Outcome
-from distkern.quadrature.objective import NEARLY_DIAGONAL, ConvergenceWarning, Measure, Objective, warn_of_narrow
+from distkern.quadrature.objective import NEARLY_DIAGONAL, Measure, Objective, warn_of_narrow
 from distkern.quadrature.result import Quadrature
 from distkern.quadrature.sizing import solve_for_size
 from distkern.quadrature.working_set import MOST_PASSES, solve_by_working_set
-from distkern.sums.checks import RandomState, as_seed, check_choice, check_count, check_rtol
+from distkern.randomness import RandomState, as_seed
 from distkern.sums.exact import value_at_zero
 from distkern.sums.problem import Method
 

@@ -6,9 +6,9 @@ from typing import Unpack
 from distkern.data import Destination, PointsLike, Reading, as_points, open_output
 from distkern.engine import resumable
 from distkern.kernels import Kernel
+from distkern.randomness import RandomState
 from distkern.sums import SumResult
 from distkern.sums.api import solve
-from distkern.sums.checks import RandomState
 from distkern.sums.problem import Method, Problem
 
 

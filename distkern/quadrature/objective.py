@@ -11,18 +11,19 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from distkern.arrays import Array, to_host
+from distkern.arrays import Array
+from distkern.checks import refuse_rows
 from distkern.data import Points, PointsLike, Reading, as_points, as_weights
 from distkern.devices import DOUBLE_TOLERANCE
-from distkern.engine import Block, Work, fold, sample_indices, take
+from distkern.engine import Block, Work, fold, sample_indices, take, weigh
 from distkern.kernels import Kernel
 from distkern.quadrature.nodes import Nodes, product
 from distkern.quadrature.vectors import new_vectors
 from distkern.sums import SumResult
 from distkern.sums.api import solve
-from distkern.sums.checks import refuse_negative, refuse_rows, resolve_kernel
 from distkern.sums.exact import pair_seconds, value_at_zero
 from distkern.sums.problem import Method, Problem
+from distkern.sums.scales import resolve_kernel
 
 # A relative error of 1e-3 in g costs about 1% of D, and 1e-2 several times that. The limit allows for sampling noise.
 LARGEST_ERROR = 2e-3
@@ -32,10 +33,6 @@ _WIDEST = 1e60
 _PROBES = 256
 # A kernel whose matrix is this close to the diagonal's own share relates no points to each other.
 NEARLY_DIAGONAL = 1.001
-
-
-class ConvergenceWarning(UserWarning):
-    """A result did not reach its tolerance. It says how far it got."""
 
 
 def definite_kernel(kernel: Kernel, points: Points) -> Kernel:
@@ -57,26 +54,18 @@ def warn_of_narrow(kernel: Kernel, depth: int = 4) -> None:
     )
 
 
-def column(block: Block, position: int, default: float) -> Array:
-    """A block's entries of an input with one column, in float64 on the host."""
-    values = block.arrays[position]
-    return np.full(len(block), default) if values is None else to_host(values)[:, 0].astype(np.float64)
-
-
-def _totals(uniform: float, block: Block) -> tuple[float, float, float]:
-    weights, direction = column(block, 1, uniform), column(block, 2, 1.0)
-    refuse_negative("weights", weights, block.start)
+def _along_direction(uniform: float, block: Block) -> float:
+    direction = block.column(1)
     refuse_rows("direction", direction, block.start, direction <= 0, "be positive")
-    with np.errstate(over="ignore"):
-        return float(weights @ direction), float(weights.sum()), float(weights @ weights)
+    return float(block.column(0, uniform) @ direction)
 
 
 def _weighted_sum(uniform: float, block: Block) -> float:
-    return float(column(block, 0, uniform) @ column(block, 1, 0.0))
+    return float(block.column(0, uniform) @ block.column(1))
 
 
 def _sum_at(squared: Kernel, uniform: float, targets: Array, block: Block) -> Array:
-    return product(squared, block.arrays[0], column(block, 1, uniform), targets)
+    return product(squared, block.arrays[0], block.column(1, uniform), targets)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,16 +93,18 @@ class Measure:
         kernel = definite_kernel(kernel, points)
         weights = as_weights(weights, points, single=True, **reading)
         direction = as_weights(_values(direction), points, "direction", single=True, **reading)
-        totals = (1.0, 1.0, 1 / len(points))
-        if weights is not None or direction is not None:
-            totals = fold(
-                partial(_totals, 1 / len(points)), [None, weights, direction], Work("check weights", 5e-9, 32)
-            )
-        if not totals[0] > 0:
-            raise ValueError("weights are all zero, but at least one must be positive.")
-        if not 1 / _WIDEST < totals[1] < _WIDEST:
-            raise ValueError(f"The weights add up to {totals[1]:.3g}, whose powers float64 cannot hold. Rescale them.")
-        return cls(kernel, points, weights, direction, *totals)
+        weight, squares = 1.0, 1 / len(points)
+        if weights is not None:
+            totals = weigh(weights)
+            if not 1 / _WIDEST < totals.total < _WIDEST:
+                raise ValueError(
+                    f"The weights add up to {totals.total:.3g}, whose powers float64 cannot hold. Rescale them."
+                )
+            weight, squares = totals.total, totals.norm**2
+        total = weight
+        if direction is not None:
+            total = fold(partial(_along_direction, 1 / len(points)), [weights, direction], Work("add up", 3e-9, 24))
+        return cls(kernel, points, weights, direction, total, weight, squares)
 
     @property
     def squared(self) -> Kernel:

@@ -12,6 +12,7 @@ from typing import Unpack
 import numpy as np
 
 from distkern.arrays import Array
+from distkern.checks import check_count
 from distkern.compiling import jit_reordered
 from distkern.config import memory_budget
 from distkern.data import PointsLike, Reading, Saveable, Scaling, as_points
@@ -25,7 +26,6 @@ from distkern.quadrature.nodes import Nodes, gram, product
 from distkern.quadrature.objective import Measure
 from distkern.quadrature.qp import solve_qp
 from distkern.quadrature.result import Quadrature
-from distkern.sums.checks import check_count
 
 # An event costs N·n, and there are tens of events for each node.
 _MOST_ROWS = 50_000

@@ -9,29 +9,16 @@ from functools import partial
 
 import numpy as np
 
-from distkern.arrays import Array, to_host
+from distkern.arrays import Array, highest, to_host
 from distkern.devices import DOUBLE_TOLERANCE, SINGLE_TOLERANCE
 from distkern.engine import Block, fold
 from distkern.kernels import Kernel
 from distkern.quadrature.nodes import Nodes, product
-from distkern.quadrature.objective import Objective, column
+from distkern.quadrature.objective import Objective
+from distkern.randomness import exponentials
 
 # Below this many pairs, a second call costs more than float32 saves.
 _FEW_PAIRS = 2**21
-
-
-def exponentials(seed: tuple[int, ...], block: Block) -> Array:
-    """An exponential random number for each row, whatever the blocks.
-
-    The n rows with the largest weight / number are a sample in proportion to the weights, without replacement.
-    """
-    uniform = np.random.Generator(np.random.PCG64(seed).advance(block.start)).random(len(block))
-    return np.asarray(-np.log(uniform * (1 - 2.0**-52) + 2.0**-53))
-
-
-def largest(keys: Array, count: int) -> Array:
-    """The positions of the largest keys, in order. Ties go to the earlier."""
-    return np.argsort(-keys, kind="stable")[:count]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +40,7 @@ def _price(
     seed: tuple[int, ...],
     block: Block,
 ) -> Prices:
-    distortion, direction = column(block, 1, 0.0), column(block, 2, 1.0)
+    distortion, direction = block.column(1), block.column(2)
     rows = np.flatnonzero(distortion > penalty * direction)
     nodes = Nodes(block.start + rows, to_host(block.arrays[0])[rows], distortion[rows], direction[rows])
     if not len(nodes):
@@ -67,15 +54,15 @@ def _price(
         sums[redo] = product(squared, support.points, weights, nodes.points[redo])
         violations = (nodes.distortion - sums) / nodes.direction - penalty
     # The worst violators lie close together, so a random draw covers more ground.
-    keys = np.where(violations > 0, violations / exponentials(seed, block)[rows], violations)
+    keys = np.where(violations > 0, violations / exponentials(seed, block.start, block.stop)[rows], violations)
     outside = np.flatnonzero(~np.isin(nodes.indices, support.indices, assume_unique=True))
-    best, worst = outside[largest(keys[outside], count)], violations.argmax()
+    best, worst = outside[highest(keys[outside], count)], violations.argmax()
     return Prices(float(violations[worst]), nodes[[worst]], nodes[best], keys[best])
 
 
 def _merge(count: int, left: Prices, right: Prices) -> Prices:
     keys, worse = np.concatenate([left.keys, right.keys]), right if right.violation > left.violation else left
-    best = largest(keys, count)
+    best = highest(keys, count)
     candidates = (left.candidates + right.candidates)[best]
     return Prices(worse.violation, worse.worst, candidates, keys[best])
 

@@ -7,6 +7,7 @@ from typing import Any, Unpack, get_args
 import numpy as np
 
 from distkern.arrays import Array, to_host
+from distkern.checks import check_choice, check_count
 from distkern.data import Destination, PointsLike, Reading, Saveable, Scaling, as_targets, open_output
 from distkern.devices import current_device
 from distkern.engine import Block, Work, check_before, map_pairs, resumable, take
@@ -17,8 +18,7 @@ from distkern.quadrature.eigenpairs import quadrature_eigenpairs
 from distkern.quadrature.goal import Goal
 from distkern.quadrature.merging import Strategy
 from distkern.quadrature.nodes import Nodes, product
-from distkern.quadrature.objective import LARGEST_ERROR, Measure, column
-from distkern.sums.checks import check_choice, check_count
+from distkern.quadrature.objective import LARGEST_ERROR, Measure
 
 # Nodes at which `one_class` checks that it was given the quadrature's own points and weights.
 _CHECKED_NODES = 16
@@ -27,7 +27,7 @@ _CHECKED_NODES = 16
 def _one_class(
     squared: Kernel, uniform: float, indices: Array, weights: Array, targets: Block, sources: Block
 ) -> Array:
-    signed = -column(sources, 1, uniform)
+    signed = -sources.column(1, uniform)
     found, positions = sources.locate(indices)
     signed[positions] += weights[found]
     return to_host(current_device().sums(squared, sources.arrays[0], targets.arrays[0], signed[:, None]))

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
-from scipy.spatial.distance import pdist
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from distkern.arrays import Array
+from distkern.checks import ConvergenceWarning, check_choice, check_count
 from distkern.data import (
     Destination,
     Points,
@@ -18,6 +18,7 @@ from distkern.data import (
     Scaling,
     as_points,
     as_targets,
+    as_weights,
     labelled,
     open_output,
 )
@@ -25,28 +26,16 @@ from distkern.engine import resumable
 from distkern.engine.threads import single_threaded_blas
 from distkern.estimators import Estimator, check_width, refuse_complex_or_empty, refuse_flat
 from distkern.kernels import Gaussian, Kernel
-from distkern.kernels.base import ScaledKernel
-from distkern.quadrature.objective import NEARLY_DIAGONAL, ConvergenceWarning, Measure, warn_of_narrow
-from distkern.spectral.draws import sample_by_weight
+from distkern.quadrature.objective import NEARLY_DIAGONAL, Measure, warn_of_narrow
+from distkern.randomness import RandomState, as_seed
 from distkern.spectral.fitting import Settings, Spectrum, fit_spectrum
 from distkern.spectral.landmarks import NAMES
 from distkern.spectral.operator import Arithmetic, Operator
-from distkern.sums.checks import MEDIAN_ROWS, RandomState, as_seed, check_choice, check_count
+from distkern.sums.scales import resolve_kernel
 
 # The error in Tφ that `geometric_eigenvalues` allows itself, relative to the least eigenvalue, for float32
 # points and for others. It is a bound: the error is usually a hundred times smaller.
 _SINGLE_ERROR, _DOUBLE_ERROR = 1e-3, 1e-8
-
-
-def _weighted_median(operator: Operator) -> float:
-    """The median of the positive distances, as if rows were repeated by their weights."""
-    sample = sample_by_weight(operator, MEDIAN_ROWS, 0)
-    distances, (left, right) = pdist(sample.points.astype(np.float64)), np.triu_indices(len(sample.points), 1)
-    order = np.argsort(distances)[np.count_nonzero(distances == 0) :]
-    if not len(order):
-        raise ValueError('scale="median" needs two different rows of positive weight, not one class. Give the scale.')
-    shares = np.cumsum((sample.weights[left] * sample.weights[right])[order])
-    return float(distances[order[np.searchsorted(shares / shares[-1], [0.5 - 1e-12, 0.5 + 1e-12])]].mean())
 
 
 class KernelSpectrum(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
@@ -159,20 +148,17 @@ class KernelSpectrum(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         return as_targets(points, fitted, "X")
 
     def _operator(self, points: Points, kernel: Kernel, sample_weight: PointsLike | None, centred: bool) -> Operator:
-        return Operator(Measure.open(points, kernel, sample_weight, **self._reading), centred)
+        weights = as_weights(sample_weight, points, "sample_weight", single=True, **self._reading)
+        return Operator(Measure.open(points, resolve_kernel(kernel, points, weights), weights), centred)
 
     @resumable
     def fit(self, X: PointsLike, y: None = None, sample_weight: PointsLike | None = None) -> Self:
         """Finds the pairs. `sample_weight` is ω, which is scaled to add up to 1. `y` is ignored."""
         settings, points = self._settings(), self._open(X)
         kernel = Gaussian("median") if self.kernel is None else self.kernel
-        median = isinstance(kernel, ScaledKernel) and kernel.needs_sample
-        if median and len(points) == 1:
+        if len(points) == 1 and getattr(kernel, "needs_sample", False):
             raise ValueError('scale="median" needs two different rows, but X has 1 sample. Give the scale.')
         operator = self._operator(points, kernel, sample_weight, bool(self.center))
-        if median and sample_weight is not None:
-            kernel = replace(kernel, scale=_weighted_median(operator))  # type: ignore[call-arg]
-            operator = replace(operator, measure=replace(operator.measure, kernel=kernel))
         with single_threaded_blas():
             spectrum = fit_spectrum(operator, settings)
         self._adopt(_Fitted(spectrum, operator.centred, points.columns, points.scaling, {}))

@@ -20,6 +20,7 @@ from distkern.spectral.functions import Functions, signs
 from distkern.spectral.landmarks import Landmarks, given_landmarks, more_pivots, named_landmarks, overlooked
 from distkern.spectral.operator import Arithmetic, Operator
 from distkern.spectral.refinement import Demand, refine
+from distkern.spectral.samples import Sample
 from distkern.spectral.subspace import NEGLIGIBLE, Basis, Subspace
 
 # Landmarks to begin with: at least so many, and so many for each pair in the block.
@@ -112,14 +113,14 @@ def _try(operator: Operator, subspace: Subspace, settings: Settings, ritz: bool)
     demand = Demand(settings.count, settings.rtol or _USUAL_RTOL, subspace.largest(eigenvalues))
     exhausted = subspace.trace <= _EXHAUSTED * operator.peak
     if not len(eigenvalues):
-        nothing = probes.Probed(np.zeros(0), np.zeros(0), np.zeros((3, 0)), subspace.draw.sample(operator, 0))
+        nothing = probes.Probed(np.zeros(0), np.zeros(0), np.zeros((3, 0)), Sample.of(subspace.draw, operator, 0))
         return _Trial(*pairs, nothing, demand, Arithmetic(), 0.0, exhausted)
     last = float(eigenvalues[: settings.count].min())
     arithmetic = Arithmetic.within(_ERROR_SHARE * demand.rtol * last, demand.largest, operator.rows)
     allowed = demand.allowed(functions, eigenvalues, operator.peak)
 
     def measure(size: int) -> tuple[probes.Probed, float]:
-        probed = probes.probe(operator, functions, eigenvalues, subspace.draw.sample(operator, size), arithmetic)
+        probed = probes.probe(operator, functions, eigenvalues, Sample.of(subspace.draw, operator, size), arithmetic)
         return probed, float((probed.residuals / allowed).max()) / (1 if probed.sample.whole else probes.ESTIMATE_SHARE)
 
     probed, excess = measure(probes.ALL_ROWS if operator.rows <= probes.ALL_ROWS else probes.LEAST_PROBES)

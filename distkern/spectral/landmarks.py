@@ -16,16 +16,15 @@ from scipy import linalg
 from distkern.arrays import Array, to_host
 from distkern.data import Points, as_targets, labelled
 from distkern.devices.cpu.columns import fill_columns, kernel_columns
-from distkern.engine import Block, fold, take
+from distkern.engine import Block, Draw, fold, take
 from distkern.kernels import Kernel
 from distkern.quadrature.goal import Goal
 from distkern.quadrature.nodes import Nodes, gram
-from distkern.quadrature.objective import column
 from distkern.quadrature.restricted import RestrictedSolver
 from distkern.quadrature.sizing import solve_for_size
 from distkern.quadrature.working_set import MOST_PASSES
-from distkern.spectral.draws import Draw, Sample, sample_by_weight
 from distkern.spectral.operator import Operator
+from distkern.spectral.samples import Sample
 from distkern.spectral.subspace import NEGLIGIBLE, Basis, Subspace
 from distkern.sums.exact import value_at_zero
 
@@ -133,16 +132,16 @@ def pivots(kernel: Kernel, basis: Basis | None, pool: Sample, count: int, rng: n
 
 def more_pivots(operator: Operator, subspace: Subspace, count: int, seed: int) -> Array:
     """Pivots from the rows that a scan drew."""
-    pool = subspace.draw.sample(operator, pool_size(count))
+    pool = Sample.of(subspace.draw, operator, pool_size(count))
     return pivots(operator.kernel, subspace.basis, pool, count, np.random.default_rng([seed, 4, len(subspace.basis)]))
 
 
 def _crowded(basis: Basis, weights_of: Any, least: float, size: int, block: Block) -> Draw:
-    weights, distortion, scores = weights_of(block), column(block, 2, 0.0), np.zeros(len(block))
+    weights, distortion, scores = weights_of(block), block.column(2), np.zeros(len(block))
     rows = np.flatnonzero((distortion >= least) & (weights > 0))
     if len(rows):
         scores[rows] = distortion[rows] * basis.unexplained(basis.features(to_host(block.arrays[0])[rows])) ** 2
-    return Draw.of(size, block, distortion, scores, scores)
+    return Draw.of(size, block, distortion, scores, None)
 
 
 def overlooked(operator: Operator, basis: Basis, distortion: Points, eigenvalue: float, count: int) -> Array:
@@ -178,7 +177,7 @@ def named_landmarks(name: str, operator: Operator, count: int, seed: int) -> Lan
 
         coreset = thin(measure.points, count, kernel=measure.squared, weights=measure.weights, random_state=seed)
         return given_landmarks(coreset, operator)
-    pool = sample_by_weight(operator, count if name in ("uniform", "coreset") else pool_size(count), seed)
+    pool = Sample.by_weight(operator, count if name in ("uniform", "coreset") else pool_size(count), seed)
     if len(pool.points) <= count:
         return Landmarks(pool.points, pool.weights)
     if name == "energy":

@@ -17,7 +17,7 @@ from distkern.devices import CPU, DOUBLE_TOLERANCE, SINGLE_TOLERANCE, current_de
 from distkern.devices.cpu.near_sums import near_sums
 from distkern.engine import Block, Work, fold, map_pairs, map_rows
 from distkern.kernels import Kernel
-from distkern.quadrature.objective import Measure, column
+from distkern.quadrature.objective import Measure
 from distkern.quadrature.vectors import new_vectors
 from distkern.sums.exact import pair_seconds, value_at_zero
 
@@ -62,7 +62,7 @@ def _combine(matrix: Array, shift: Array | float, block: Block) -> Array:
 
 
 def _weights(factor: float, uniform: float, block: Block) -> Array:
-    return factor * column(block, 1, uniform)
+    return factor * block.column(1, uniform)
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,9 +15,9 @@ from scipy import linalg
 from distkern.arrays import Array, to_host
 from distkern.engine import Block, Work, fold
 from distkern.quadrature.nodes import gram
-from distkern.spectral.draws import Sample
 from distkern.spectral.functions import Functions, extremes, merge_extremes
 from distkern.spectral.operator import Arithmetic, Operator
+from distkern.spectral.samples import Sample
 from distkern.spectral.subspace import Subspace
 
 # A residual of twice the tolerance passes with a chance below 1e-4, wherever it is concentrated.
@@ -78,7 +78,7 @@ def nothing_overlooked(operator: Operator, subspace: Subspace, eigenvalue: float
     # A direction of E with this eigenvalue must get enough of the rows to show.
     if _NORM_ROWS * eigenvalue < _MARGIN * subspace.trace:
         return False
-    sample = subspace.draw.sample(operator, _NORM_ROWS)
+    sample = Sample.of(subspace.draw, operator, _NORM_ROWS)
     features, roots = to_host(subspace.basis.features(sample.points)), np.sqrt(sample.weights)
     matrix = roots[:, None] * (gram(operator.kernel, sample.points) - features @ features.T) * roots
     return bool(linalg.eigvalsh(matrix)[-1] <= eigenvalue / 2)

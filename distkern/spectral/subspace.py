@@ -14,12 +14,10 @@ from scipy.linalg import lapack
 
 from distkern.arrays import Array, to_host
 from distkern.devices import DOUBLE_TOLERANCE, SINGLE_TOLERANCE, current_device
-from distkern.engine import Block, Work, fold
+from distkern.engine import Block, Draw, Work, fold
 from distkern.kernels import Kernel
 from distkern.quadrature.eigenpairs import quadrature_eigenpairs
 from distkern.quadrature.nodes import gram
-from distkern.quadrature.pricing import exponentials
-from distkern.spectral.draws import Draw
 from distkern.spectral.functions import Functions
 from distkern.spectral.operator import PRODUCT_SECONDS, Operator
 from distkern.sums.exact import value_at_zero
@@ -101,7 +99,7 @@ def _scan(
     weights, features = weights_of(block), basis.features(block.arrays[0])
     unexplained, roots = basis.unexplained(features), current_device().xp.asarray(np.sqrt(weights))
     priorities = weights * (unexplained + floor)
-    draw = Draw.of(size, block, weights, priorities, priorities / exponentials(seed, block))
+    draw = Draw.of(size, block, weights, priorities, seed)
     features *= roots[:, None]
     return to_host(features.T @ features), to_host(roots @ features), float(weights @ unexplained), draw
 

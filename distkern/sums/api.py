@@ -7,8 +7,8 @@ from distkern.data import Destination, Output, PointsLike, Reading, open_output
 from distkern.data.saved import encode_kernel
 from distkern.engine import resumable
 from distkern.kernels import Kernel
+from distkern.randomness import RandomState
 from distkern.sums.auto import Auto
-from distkern.sums.checks import RandomState
 from distkern.sums.exact import Exact
 from distkern.sums.features import Features
 from distkern.sums.fourier import Fourier

@@ -12,11 +12,11 @@ import numpy as np
 import scipy
 
 from distkern.arrays import Array, to_host
+from distkern.checks import check_choice, check_count
 from distkern.devices import current_device
 from distkern.engine import Work
 from distkern.kernels import Cauchy, Gaussian, Kernel, Laplace, Matern, SlicedLaplace
 from distkern.sums.approximate import Approximate
-from distkern.sums.checks import check_choice, check_count
 from distkern.sums.directions import orthogonal_blocks, sobol_normals
 from distkern.sums.exact import value_at_zero
 from distkern.sums.problem import Problem, UnreachableError

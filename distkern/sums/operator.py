@@ -11,9 +11,9 @@ from distkern.data import PointsLike, Reading, as_points, as_weights, open_outpu
 from distkern.devices import SINGLE_TOLERANCE
 from distkern.engine import take
 from distkern.kernels import Kernel
+from distkern.randomness import RandomState
 from distkern.sums.api import as_method, solve
 from distkern.sums.approximate import Approximate
-from distkern.sums.checks import RandomState
 from distkern.sums.problem import Method, Problem
 from distkern.sums.sketching import estimate
 

@@ -7,12 +7,14 @@ from typing import Any, ClassVar, Unpack
 import numpy as np
 
 from distkern.arrays import Array
+from distkern.checks import check_rtol
 from distkern.data import Output, Points, PointsLike, Reading, as_points, as_targets, as_weights
 from distkern.devices import DOUBLE_TOLERANCE, SINGLE_TOLERANCE, promised_tolerance
 from distkern.engine import Block
 from distkern.kernels import Kernel
-from distkern.sums.checks import RandomState, as_seed, check_rtol, resolve_kernel
+from distkern.randomness import RandomState, as_seed, stream
 from distkern.sums.results import Plan
+from distkern.sums.scales import resolve_kernel
 
 
 class UnreachableError(ValueError):
@@ -101,8 +103,7 @@ class Problem:
         return promised_tolerance(self.sources.dtype, self.targets.dtype)
 
     def rng(self, purpose: str) -> np.random.Generator:
-        """A stream of its own for each random step, so that changing one step leaves the others alone."""
-        return np.random.default_rng([self.seed, *purpose.encode()])
+        return stream(self.seed, purpose)
 
 
 def weighted(block: Block) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from distkern.arrays import Array, module_of, to_host
+from distkern.arrays import Array, highest, module_of, to_host
 from distkern.data import Points
 from distkern.devices import SINGLE_TOLERANCE, current_device
 from distkern.devices.frames import bounds
@@ -160,13 +160,6 @@ def joined(*ranges: Array) -> Array:
 def heaviness(weights: Array) -> Array:
     with np.errstate(over="ignore"):
         return np.asarray(np.einsum("ij,ij->i", weights, weights, dtype=np.float64))
-
-
-def highest(scores: Array, count: int) -> Array:
-    """Positions from the highest score down; ties go to the earlier row, so that chunking does not matter."""
-    rank = max(0, len(scores) - count)
-    high = np.flatnonzero(scores >= np.partition(scores, rank)[rank])
-    return high[np.argsort(-scores[high], kind="stable")[:count]]
 
 
 def _central_rows(points: Points, rng: np.random.Generator) -> Array:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distkern.checks import check_choice, check_count
 from distkern.kernels import Epanechnikov, Radial, Riesz
 from distkern.sums.approximate import Approximate, unbounded_terms
-from distkern.sums.checks import check_choice, check_count
 from distkern.sums.directions import DESIGNS, Design, default_design, design_seconds, make_directions
 from distkern.sums.exact import value_at_zero
 from distkern.sums.lines import NUFFT_TOLERANCE, choose_line

@@ -8,6 +8,7 @@ import numpy as np
 
 from distkern.arrays import Array
 from distkern.compiling import jit
+from distkern.randomness import mixed, spaced
 
 
 @jit
@@ -15,10 +16,7 @@ def depths(indices: Array, salt: int, levels: int) -> Array:
     """The last level that sees each row."""
     found = np.zeros(len(indices), np.int8)
     for row in range(len(indices)):
-        # The SplitMix64 finaliser.
-        bits = (np.uint64(indices[row]) + np.uint64(salt)) * np.uint64(0x9E3779B97F4A7C15)
-        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        bits = mixed(spaced(indices[row] + salt))
         # The exponent of the bits as a float counts their leading zeros.
         exponent = np.float64(np.int64(bits >> np.uint64(11))).view(np.int64) >> 52
         found[row] = min(int(1075 - exponent) >> 1, levels - 1)

@@ -14,22 +14,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distkern.arrays import Array
+from distkern.arrays import Array, highest
 from distkern.config import memory_budget
 from distkern.engine import Phase, Work, fold, plan_rows, sample_indices
 from distkern.sums.problem import Problem, UnreachableError
-from distkern.sums.scan import (
-    LEADING,
-    SCORE_BATCH,
-    Rows,
-    Scan,
-    Scanned,
-    distinct,
-    heaviness,
-    highest,
-    joined,
-    start_scan,
-)
+from distkern.sums.scan import LEADING, SCORE_BATCH, Rows, Scan, Scanned, distinct, heaviness, joined, start_scan
 from distkern.sums.strata import chances
 
 # So many sources, and so many targets, may be far. Each costs one exact pass over the other side, so a later number

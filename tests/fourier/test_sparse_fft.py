@@ -11,7 +11,7 @@ import distkern as dk
 from distkern.fourier import HyperbolicCross, L1Ball
 from distkern.fourier.bspline import PUBLISHED, bspline, bspline_error
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::distkern.ConvergenceWarning")
 TURN = 2 * np.pi
 
 
@@ -50,7 +50,7 @@ def test_any_sparse_polynomial_is_recovered(method, dim, terms, top, seed):
 def test_the_deterministic_form_needs_coefficients_in_one_quadrant(rng):
     k = np.unique(rng.integers(-9, 10, (40, 4)), axis=0)
     assert_recovers(k, rng.uniform(1, 2, len(k)) - 1j * rng.random(len(k)), 9, method="deterministic")
-    with pytest.warns(RuntimeWarning, match="missed"):
+    with pytest.warns(dk.ConvergenceWarning, match="missed"):
         assert dk.sparse_fft(bspline, 10, method="deterministic", rtol=0.1).error > 0.9
     assert dk.sparse_fft(bspline, 10, method="deterministic", threshold=1e-2, anchor=0.5).error < 0.14
 
@@ -104,7 +104,7 @@ def test_one_isolated_wave_is_a_stall():
 
     p = dk.sparse_fft(f, 5, 16, terms=100)
     assert terms_of(p.frequencies, p.coefficients)[tuple(wave)] == pytest.approx(0.05, rel=0.1)
-    with pytest.warns(RuntimeWarning, match="auto"):
+    with pytest.warns(dk.ConvergenceWarning, match="auto"):
         dk.sparse_fft(f, 5, 16, rtol=1e-3, method="grow")
 
 
@@ -126,7 +126,7 @@ def test_frequencies_stay_in_the_domain(domain, members, method):
 
 
 def test_noise_ends_the_search_with_a_warning(rng):
-    with pytest.warns(RuntimeWarning, match="noise"):
+    with pytest.warns(dk.ConvergenceWarning, match="noise"):
         p = dk.sparse_fft(lambda x: np.cos(TURN * x[:, 0]) + 0.1 * rng.normal(size=len(x)), 4)
     assert p.method == "grow"
     assert p.error == pytest.approx(0.14, rel=0.15)
@@ -134,12 +134,12 @@ def test_noise_ends_the_search_with_a_warning(rng):
 
 def test_the_default_limit_on_terms_warns(monkeypatch):
     monkeypatch.setattr("distkern.fourier.transform._DEFAULT_TERMS", 50)
-    with pytest.warns(RuntimeWarning, match="limit on terms"):
+    with pytest.warns(dk.ConvergenceWarning, match="limit on terms"):
         assert len(dk.sparse_fft(bspline, 10)) <= 50
 
 
 def test_a_limit_on_samples_keeps_what_was_found():
-    with pytest.warns(RuntimeWarning, match="max_samples"):
+    with pytest.warns(dk.ConvergenceWarning, match="max_samples"):
         p = dk.sparse_fft(bspline, 10, max_samples=3000)
     assert p.samples <= 3000
     assert bspline_error(p.frequencies, p.coefficients) < 0.3

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import distkern as dk
-from distkern.quadrature import ConvergenceWarning, merging
+from distkern.checks import ConvergenceWarning
+from distkern.quadrature import merging
 from tests import oracle
 
 KERNEL = dk.Gaussian(0.7)

@@ -10,8 +10,9 @@ from sklearn.decomposition import KernelPCA
 from sklearn.utils.estimator_checks import check_estimator
 
 import distkern as dk
+from distkern.checks import ConvergenceWarning
 from distkern.devices.cpu import near_sums
-from distkern.quadrature import ConvergenceWarning, eigenpairs
+from distkern.quadrature import eigenpairs
 from distkern.spectral import operator, probes
 from distkern.spectral.landmarks import NAMES
 from tests import oracle

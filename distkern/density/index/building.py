@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from distkern.arrays import Array, to_host
+from distkern.checks import check_choice, refuse_negative
 from distkern.data import Points, as_points
 from distkern.data.outputs import MemoryOutput
 from distkern.density.index.nesting import LEVELS, measure_savings, nested_coresets
@@ -16,10 +17,9 @@ from distkern.devices import DOUBLE_TOLERANCE
 from distkern.devices.cpu import cells as layout
 from distkern.devices.cpu.cells import GROUP
 from distkern.devices.frames import bounds
-from distkern.engine import Block, Work, map_items, map_rows, sample_indices
+from distkern.engine import Block, Work, collect_rows, map_items, sample_indices, take
 from distkern.engine.threads import single_threaded_blas
 from distkern.kernels import Cauchy, Kernel, ScaledKernel
-from distkern.sums.checks import check_choice, refuse_negative
 from distkern.sums.exact import pair_seconds
 
 # Every query measures its distance to all top cells: enough to keep clusters apart, and cheap beside the rest.
@@ -137,13 +137,8 @@ def _gather(points: Points, weights: Points | None) -> tuple[Array, Array, Array
             f"An index is held in memory, and building one of {points.name}, of shape {points.shape}, takes four times "
             'their size, which is over distkern.result-limit. Raise that, or use method="auto", which streams them.'
         ) from None
-    tables = []
-    for table in filter(None, (points, weights)):
-        output = MemoryOutput(table.shape, table.dtype, False)
-        map_rows(lambda block: block.arrays[0], [table], Work("read rows"), output)
-        tables.append(output.complete())
-    values = tables[0]
-    masses = np.ones(len(values)) if weights is None else tables[1][:, 0].astype(np.float64)
+    values = collect_rows(lambda block: block.arrays[0], [points], Work("read rows"), (points.dimension,), points.dtype)
+    masses = np.ones(len(values)) if weights is None else take(weights, np.arange(len(values)))[:, 0].astype(float)
     refuse_negative("weights", masses)
     rows = np.flatnonzero((masses > 0) & ~np.isnan(values).any(axis=1))
     if not len(rows):
@@ -219,10 +214,8 @@ def build_index(
         origin = np.median(sample[:: max(1, len(sample) // _LEAF)], axis=0).astype(np.float64)
         with single_threaded_blas():
             first = builder.fit((sample - origin) * stretch, min(_TOP_CELLS, len(values) // _TOP_ROWS), rng)
-        output = MemoryOutput(labels.shape, np.int64, False)
         work = Work("index cells", len(first.centres) * pair_seconds(kernel, points.dimension, DOUBLE_TOLERANCE), 8)
-        map_rows(partial(_assign, first, origin, stretch), [as_points(values)], work, output)
-        labels = output.complete()
+        labels = collect_rows(partial(_assign, first, origin, stretch), [as_points(values)], work, dtype=np.int64)
 
     order, starts = grouped(labels)
     parts = [order[a:b] for a, b in pairwise(starts)]

@@ -12,11 +12,11 @@ import numpy as np
 import scipy
 
 from distkern.arrays import Array
+from distkern.checks import check_count
 from distkern.config import memory_budget
 from distkern.devices import DOUBLE_TOLERANCE
 from distkern.sums import near
 from distkern.sums.approximate import Approximate, unbounded_terms
-from distkern.sums.checks import check_count
 from distkern.sums.exact import pair_seconds, value_at_zero
 from distkern.sums.fourier.modes import Grid, Modes, grid_seconds, point_seconds
 from distkern.sums.fourier.transforms import Transform

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from distkern.arrays import Array
+from distkern.checks import check_count
 from distkern.config import memory_budget
 from distkern.devices import SINGLE_TOLERANCE
 from distkern.kernels.slicing import NotSliceableError
 from distkern.sums.approximate import Approximate, unbounded_terms
-from distkern.sums.checks import check_count
 from distkern.sums.exact import Pairwise
 from distkern.sums.landmarks.projections import Polynomials, Projection, SlicedResidual
 from distkern.sums.lines import NUFFT_TOLERANCE

@@ -1,21 +1,15 @@
-"""Checks of the arguments that recur in the sums and in the applications."""
+"""Checks of the arguments that recur in every layer, and the warning for a result that falls short."""
 
 import math
 from collections.abc import Collection
 from numbers import Integral
-from typing import Any, TypeAlias
-
-import numpy as np
+from typing import Any
 
 from distkern.arrays import Array
-from distkern.data import Points
-from distkern.engine import sample
-from distkern.kernels import Kernel
 
-RandomState: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
-# The median of the distances within this many rows is within a few percent of that of all rows.
-MEDIAN_ROWS = 1000
+class ConvergenceWarning(UserWarning):
+    """A result did not reach its tolerance. It says how far it got."""
 
 
 class NotWholeError(TypeError, ValueError):
@@ -50,24 +44,3 @@ def refuse_rows(name: str, values: Array, start: int, bad: Array, rule: str) -> 
 
 def refuse_negative(name: str, weights: Array, start: int = 0) -> None:
     refuse_rows(name, weights, start, weights < 0, "not be negative")
-
-
-def as_seed(random_state: RandomState) -> int:
-    """A whole number from which each random step seeds a generator of its own. None draws a fresh one."""
-    if isinstance(random_state, int | np.integer):
-        if random_state < 0:
-            raise ValueError(f"random_state must not be negative; got {random_state}.")
-        return int(random_state)
-    return int(np.random.default_rng(random_state).integers(2**63))
-
-
-def check_kernel_type(kernel: Kernel) -> None:
-    if not isinstance(kernel, Kernel):
-        raise TypeError(f'kernel must be a kernel object, such as distkern.Gaussian("median"); got {kernel!r}.')
-
-
-def resolve_kernel(kernel: Kernel, points: Points) -> Kernel:
-    """The kernel, checked against these points, with a median scale measured on them. No seed changes that scale."""
-    check_kernel_type(kernel)
-    rows = sample(points, MEDIAN_ROWS, np.random.default_rng(0)) if kernel.needs_sample else None
-    return kernel.resolved(points.dimension, rows)
