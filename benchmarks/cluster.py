@@ -1,5 +1,6 @@
 """Sums from Zarr on worker processes: their rate against memory, their scaling, and a store larger than the workers."""
 
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 import zarr
 
 import distkern as dk
-from benchmarks.harness import Table, options, timed
+from benchmarks.harness import Table, options, timed, usage
 from distkern.data.stores import array_options
 from distkern.engine.local_cluster import local_cluster
 
@@ -55,11 +56,7 @@ def rates(folder, quick):
 
 def worker_state(dask_worker):
     """The process, its peak resident megabytes, and the bytes that it has spilled."""
-    import os
-
-    # Unlike getrusage's, Linux's own mark does not carry over from the parent process.
-    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
-    return os.getpid(), peak, dask_worker.data.cumulative_metrics.get(("disk-write", "bytes"), 0)
+    return os.getpid(), usage()[1], dask_worker.data.cumulative_metrics.get(("disk-write", "bytes"), 0)
 
 
 def larger_than_memory(folder, quick):

@@ -12,7 +12,7 @@ import numpy as np
 import zarr
 
 import distkern as dk
-from benchmarks.harness import Table, dataset, options, peer, timed
+from benchmarks.harness import Table, dataset, options, peer, timed, usage
 from distkern.coresets.accuracy import measure
 from distkern.coresets.evaluators import Compiled
 from distkern.coresets.source import Sample, Source
@@ -105,14 +105,6 @@ def rates(args):
         errors = np.sqrt(np.mean(errors**2, axis=1))
         slopes = np.polyfit(np.log(sizes), np.log(errors), 1)[0]
         table.row(type(kernel).__name__, name, float(errors[-1, 0]), *(f"{slope:.2f}" for slope in slopes))
-
-
-def usage():
-    """A worker's CPU seconds and peak resident megabytes."""
-    import resource
-
-    used = resource.getrusage(resource.RUSAGE_SELF)
-    return used.ru_utime + used.ru_stime, used.ru_maxrss / 1000
 
 
 def from_a_store(args):

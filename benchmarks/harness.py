@@ -50,6 +50,17 @@ def timed(function, repeats=3, warm=True):
     return best, result
 
 
+def usage(reset=False):
+    """This process's CPU seconds, and its peak resident megabytes since the last reset.
+
+    Unlike getrusage's, Linux's own mark does not carry over from the parent process.
+    """
+    if reset:
+        Path("/proc/self/clear_refs").write_text("5")
+    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    return time.process_time(), peak * 1024 / 1e6
+
+
 def dataset(folder, name):
     """The points `X` of `name`.npz in the data folder, or None."""
     path = folder and folder / f"{name}.npz"

@@ -1,6 +1,5 @@
 """Sparse Fourier regression and classification against boosting, a tuned tree and pyANOVAapprox, and at scale."""
 
-import resource
 import tempfile
 import time
 
@@ -12,7 +11,7 @@ from sklearn.metrics import log_loss, mean_squared_error
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from benchmarks.harness import Table, options, peer, relative_error, timed
+from benchmarks.harness import Table, options, peer, relative_error, timed, usage
 from distkern.engine.local_cluster import local_cluster
 from distkern.fourier.bspline import bspline
 from distkern.fourier.estimators import SparseFourierClassifier, SparseFourierRegressor
@@ -102,11 +101,6 @@ def real_table(path, target, splits):
                 losses = square / 1e9, square**0.5 / 1e3
             results.append((*losses, seconds))
         table.row(name, *(f"{value:.4g}" for value in np.mean(results, axis=0)))
-
-
-def usage():
-    used = resource.getrusage(resource.RUSAGE_SELF)
-    return used.ru_utime + used.ru_stime, used.ru_maxrss / 1e3
 
 
 def at_scale(sizes):

@@ -5,7 +5,6 @@ python -m benchmarks.scale --only store --gigabytes 30 --folder /big/disk      (
 
 import ctypes
 import gc
-import re
 import shutil
 import tempfile
 import time
@@ -16,7 +15,7 @@ import numpy as np
 import zarr
 
 import distkern as dk
-from benchmarks.harness import Table, options, peer
+from benchmarks.harness import Table, options, peer, usage
 from distkern.config import memory_budget
 from distkern.data import as_points, write_table
 from distkern.data.stores import create_array, describe
@@ -38,13 +37,6 @@ def make_store(path, gigabytes, rng):
         array[start : start + CHUNK_ROWS] = cloud + rng.standard_normal(COLUMNS, np.float32) / 4
     array.update_attributes(describe("points", complete=True))
     return str(path)
-
-
-def usage(reset=False):
-    """This process's CPU seconds, and its peak resident megabytes since the last reset."""
-    if reset:
-        Path("/proc/self/clear_refs").write_text("5")
-    return time.process_time(), int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
 
 
 def large_store(folder, gigabytes):
@@ -119,8 +111,9 @@ def ingesting(folder, rows):
     for name in ("a.csv", "a.parquet", "a.npy"):
         path = folder / name
         write_table(path, {"x": values})
-        ours = min(cpu_seconds(lambda p=path: dk.ingest(p, folder / "a.zarr", overwrite=True))[0] for _ in range(2))
-        theirs = cpu_seconds(lambda p=path: recipe(p))[0] if pandas and name != "a.npy" else None
+        ours = min(cpu_seconds(lambda p=path: dk.ingest(p, folder / "a.zarr", overwrite=True))[0] for _ in range(3))
+        compared = pandas and name != "a.npy"
+        theirs = min(cpu_seconds(lambda p=path: recipe(p))[0] for _ in range(3)) if compared else None
         table.row(path.suffix, round(path.stat().st_size / 1e6), ours, theirs)
 
 

@@ -66,7 +66,7 @@ def compare(arguments):
     dk.KernelSpectrum(PAIRS, kernel=dk.Gaussian(median / 8)).fit(points[:5000])
     columns = ["seconds", "passes", "residual", "error", "KeOps + eigsh s", "Nystroem s", "landmarks", "error"]
     table = Table(f"{name}, {rows} rows: scale / median", *columns)
-    for share in map(float, arguments.scales.split(",")):
+    for share in map(float, arguments.scales.split(",")[: 1 if arguments.quick else None]):
         kernel = dk.Gaussian(share * median)
         seconds, found = timed(lambda: dk.KernelSpectrum(PAIRS, kernel=kernel).fit(points), 1, False)  # noqa: B023
         # An eigenvalue's error is about the square of its residual, once a pass over all pairs has refined it.

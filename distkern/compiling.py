@@ -19,13 +19,19 @@ def cached(compiler: Callable[..., Any], function: Callable[..., Any], **options
         return compiler(**options)(function)
 
 
-def jit(function: F) -> F:
-    """Compiles a loop with IEEE arithmetic in the order written."""
-    return cast(F, cached(numba.njit, function, nogil=True, error_model="numpy"))
+def _loop(function: F, **options: Any) -> F:
+    return cast(F, cached(numba.njit, function, nogil=True, error_model="numpy", **options))
 
 
-def jit_reordered(function: F) -> F:
-    """Compiles a loop whose sums may be reordered, so that it vectorises. NaN and infinity keep their meaning."""
-    return cast(
-        F, cached(numba.njit, function, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
-    )
+def jit(function: F, counted: bool = True) -> F:
+    """Compiles a loop with IEEE arithmetic in the order written.
+
+    A loop that allocates nothing need not be `counted`. Numba cannot always prune the counting of references to arrays,
+    which then takes most of the time.
+    """
+    return _loop(function, _nrt=counted)
+
+
+def jit_reordered(function: F, counted: bool = True) -> F:
+    """As `jit`, but sums may be reordered, so that they vectorise. NaN and infinity keep their meaning."""
+    return _loop(function, _nrt=counted, fastmath={"reassoc", "contract", "nsz"})

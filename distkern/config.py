@@ -15,6 +15,7 @@ DEFAULTS: dict[str, Any] = {
     "progress": "auto",
     "checkpoints": None,
     "checkpoint-after": "1s",
+    "short-pass": "50ms",
     "retries": 3,
     "files": {},
 }

@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
-from distkern.data import HidesCredentials, Points, PointsLike, Reading
+from distkern.data import Destination, HidesCredentials, Points, PointsLike, Reading
+from distkern.data.stores import check_apart
 
 
 class Estimator(HidesCredentials, BaseEstimator):  # type: ignore[misc]
@@ -22,6 +23,14 @@ class Estimator(HidesCredentials, BaseEstimator):  # type: ignore[misc]
         self.__dict__.pop("feature_names_in_", None)
         if names:
             self.feature_names_in_ = np.array(names, object)
+
+    def _protect(self, *tables: Points | None) -> None:
+        """Notes the stores of a fit, which no later output may replace."""
+        self._fitted_stores = [place for table in tables if table for place in (table.location, *table.origins)]
+
+    def _check_apart(self, place: Destination | None) -> None:
+        if place is not None:
+            check_apart(place, getattr(self, "_fitted_stores", ()))
 
     def _saved_parameters(self) -> dict[str, Any]:
         """Without the storage options, which may hold secrets, and without a generator."""

@@ -76,8 +76,8 @@ def small_budget():
 
 @pytest.fixture(autouse=True)
 def _on_threads():
-    """A client that is open makes itself the default, but only tests that ask for one should get it."""
-    with dask.config.set(scheduler="threads"):
+    """A client that is open makes itself the default, but only tests that ask for one should get it, for every pass."""
+    with dask.config.set({"scheduler": "threads", "distkern.short-pass": 0}):
         yield
 
 

@@ -6,7 +6,7 @@ import distkern
 ROOT = Path(distkern.__file__).parent
 # Each package may import those of its own row and of the rows above it.
 LAYERS = [
-    {"arrays", "checks", "compiling", "config", "randomness", "version"},
+    {"arrays", "checks", "compiling", "config", "randomness", "scheduling", "version"},
     {"kernels"},
     {"data"},
     {"devices"},

@@ -6,18 +6,12 @@ from typing import Any
 import click
 import numpy as np
 
-from distkern.cli.options import output_options, parse_lengths, row_output, run_options, seed_option, write_rows
+from distkern.cli.options import named_kernel, output_options, parse_lengths, run_options, seed_option
+from distkern.cli.rows import row_output, write_rows
 from distkern.data import as_points, as_targets, is_table_file
 from distkern.kernels import KERNELS
 from distkern.sums import Sliced
 from distkern.sums.api import METHODS
-
-
-def _kernel(name: str, **shape: float | None) -> Any:
-    given = {option: value for option, value in shape.items() if value is not None}
-    for option in given.keys() - KERNELS[name].__dataclass_fields__.keys():
-        raise click.UsageError(f"--{option} does not apply to the {name} kernel.")
-    return KERNELS[name](**{"scale": 1.0, **given})
 
 
 @click.command("kde")
@@ -76,7 +70,7 @@ def kde_command(
         if parameters["method"] not in ("auto", "sliced"):
             raise click.UsageError("--directions belongs to --method sliced.")
         parameters["method"] = Sliced(directions)
-    density = KernelDensity(kernel=_kernel(kernel, nu=nu, beta=beta), **parameters, **reading)
+    density = KernelDensity(kernel=named_kernel(kernel, scale=1.0, nu=nu, beta=beta), **parameters, **reading)
     allow_nan = parameters["nan_policy"] == "omit"
     fitted = as_points(points, "points", allow_nan=allow_nan, **reading)
     targets = as_targets(queries, fitted, "queries", allow_nan=allow_nan, **reading) if queries else fitted

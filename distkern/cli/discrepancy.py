@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from distkern.cli.options import kernel_options, output_options, row_output, run_options, seed_option
+from distkern.cli.options import ATTENTION, kernel_options, output_options, run_options, seed_option
+from distkern.cli.rows import row_output
 from distkern.cli.sums import method_options
 from distkern.data import as_points
 from distkern.data.saved import encode_kernel
@@ -53,7 +54,7 @@ def mmd_test_command(x: str, y: str, alpha: float | None, reading: Any, **argume
     result = mmd_test(x, y, **arguments, **reading)
     _report(result, "statistic", "pvalue", "method")
     if alpha is not None and result.pvalue <= alpha:
-        raise SystemExit(3)
+        raise SystemExit(ATTENTION)
 
 
 @click.command("mmd-flow")

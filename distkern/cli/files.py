@@ -7,7 +7,7 @@ from typing import Any
 import click
 import zarr
 
-from distkern.cli.options import file_options
+from distkern.cli.options import ATTENTION, file_options
 from distkern.config import setting
 from distkern.data import ingest
 from distkern.data.inspecting import inspect
@@ -73,4 +73,4 @@ def info_command(path: str, verify: bool, as_json: bool) -> None:
                 text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
                 click.echo(f"{name}: {text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + '...'}")
     if found.get("complete") is False:
-        raise SystemExit(3)
+        raise SystemExit(ATTENTION)

@@ -7,9 +7,11 @@ import click
 import dask.config
 import numpy as np
 
-from distkern.cli.options import output_options, row_output, run_options, seed_option, write_rows
+from distkern.cli.options import output_options, run_options, seed_option
+from distkern.cli.rows import row_output, write_rows
 from distkern.config import setting
 from distkern.data import as_points, is_table_file, load, read_table
+from distkern.data.claims import check_store_name
 from distkern.data.columns import positions
 from distkern.data.files.finding import names_files
 from distkern.data.stores import check_writable, location_of
@@ -86,8 +88,7 @@ def fit_command(
 
     TABLE is CSV or Parquet, which may have text and blanks, or a Zarr array of any size.
     """
-    if is_table_file(out):
-        raise click.UsageError("A model is a Zarr group, not a table. Give --out a path such as model.zarr.")
+    check_store_name(out)
     check_writable(out, overwrite, [location_of(table)])
     if names_files(table):
         X, y = _from_files(table, target, ignore, parameters["categorical"] + [target] * (task == "classification"))

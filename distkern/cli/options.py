@@ -11,16 +11,16 @@ from typing import Any
 import click
 import dask.config
 
-from distkern.cli.rows import RowOutput as RowOutput
 from distkern.cli.rows import check_output
-from distkern.cli.rows import row_output as row_output
-from distkern.cli.rows import write_rows as write_rows
 from distkern.config import setting
 from distkern.engine import resumable
 from distkern.engine.local_cluster import local_cluster
-from distkern.kernels import KERNELS
+from distkern.kernels import KERNELS, Kernel
 
 Command = Callable[..., Any]
+
+# The exit status of a command that ran, and found what a script must not overlook: drift, damage or no convergence.
+ATTENTION = 3
 
 
 def with_options(command: Command, *options: Callable[[Command], Command]) -> Command:
@@ -38,16 +38,21 @@ def parse_lengths(text: str) -> Any:
     return numbers[0] if len(numbers) == 1 else numbers
 
 
+def named_kernel(name: str, **parameters: Any) -> Kernel:
+    """The kernel with those of its options that were given."""
+    given = {option: value for option, value in parameters.items() if value is not None}
+    for option in given.keys() - {field.name for field in fields(KERNELS[name])}:
+        raise click.UsageError(f"--{option} does not apply to the {name} kernel.")
+    return KERNELS[name](**given)
+
+
 def kernel_options(command: Command) -> Command:
     """Gives the command `kernel`, a kernel object."""
 
     @functools.wraps(command)
     def wrapper(kernel: str, **arguments: Any) -> Any:
         given = {name: arguments.pop(name) for name in ("scale", "nu", "beta", "exponent")}
-        given = {name: value for name, value in given.items() if value is not None}
-        for name in given.keys() - {field.name for field in fields(KERNELS[kernel])}:
-            raise click.UsageError(f"--{name} does not apply to the {kernel} kernel.")
-        return command(kernel=KERNELS[kernel](**given), **arguments)
+        return command(kernel=named_kernel(kernel, **given), **arguments)
 
     return with_options(
         wrapper,

@@ -6,15 +6,12 @@ from typing import Any, get_args
 import click
 
 from distkern.checks import ConvergenceWarning
-from distkern.cli.options import kernel_options, output_options, run_options, seed_option, write_rows
-from distkern.cli.rows import check_saved
+from distkern.cli.options import ATTENTION, kernel_options, output_options, run_options, seed_option
+from distkern.cli.rows import check_saved, write_rows
 from distkern.data import is_table_file
 from distkern.quadrature import sparsify
 from distkern.quadrature.api import Solver
 from distkern.quadrature.merging import Strategy
-
-# The exit status of a command whose result was written but missed its tolerance.
-NOT_CONVERGED = 3
 
 
 @click.command("sparsify")
@@ -61,4 +58,4 @@ def sparsify_command(
         result.save(out, overwrite=overwrite)
     click.echo(repr(result), err=True)
     if not result.converged:
-        raise click.exceptions.Exit(NOT_CONVERGED)
+        raise SystemExit(ATTENTION)

@@ -11,7 +11,7 @@ import numpy as np
 
 from distkern.arrays import to_host
 from distkern.data import Destination, is_table_file, write_table
-from distkern.data.claims import lease_for
+from distkern.data.claims import check_store_name, lease_for
 from distkern.data.files.finding import find_files, names_files
 from distkern.data.files.writing import Named, check_file_writable, write_csv
 from distkern.data.stores import check_apart, check_writable, is_zarr_folder, locate, location_of, open_node, recorded
@@ -22,6 +22,7 @@ def check_output(out: str | None, overwrite: bool, arguments: Iterable[Any]) -> 
     if not out:
         return
     if not is_table_file(out):
+        check_store_name(out)
         places = [text for text in arguments if isinstance(text, str) and not names_files(text)]
         check_apart(out, [location_of(place) for place in places if "://" in place or is_zarr_folder(place)])
         return

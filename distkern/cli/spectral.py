@@ -6,9 +6,8 @@ import click
 import numpy as np
 import zarr
 
-from distkern.cli.options import kernel_options, output_options, row_output, run_options, seed_option, write_rows
-from distkern.cli.quadrature import NOT_CONVERGED
-from distkern.cli.rows import check_output, check_saved
+from distkern.cli.options import ATTENTION, kernel_options, output_options, run_options, seed_option
+from distkern.cli.rows import check_output, check_saved, row_output, write_rows
 from distkern.data import as_points, as_targets, is_table_file, load
 from distkern.data.files.finding import names_files
 from distkern.data.stores import check_apart, location_of, open_node
@@ -85,4 +84,4 @@ def spectrum_command(
         with row_output(functions, overwrite) as output:
             output.deliver(spectrum.transform(places, output.destination, overwrite=overwrite), "phi")
     if not no_refine and np.any(spectrum.residuals_ > rtol):
-        raise click.exceptions.Exit(NOT_CONVERGED)
+        raise SystemExit(ATTENTION)

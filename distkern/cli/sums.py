@@ -5,15 +5,8 @@ from typing import Any
 
 import click
 
-from distkern.cli.options import (
-    Command,
-    kernel_options,
-    output_options,
-    row_output,
-    run_options,
-    seed_option,
-    with_options,
-)
+from distkern.cli.options import Command, kernel_options, output_options, run_options, seed_option, with_options
+from distkern.cli.rows import row_output
 from distkern.quadrature.distortion import distortion
 from distkern.sums import Features, Fourier, Landmarks, Sliced, SumResult, kernel_gradient, kernel_sum, plan
 from distkern.sums.api import METHODS

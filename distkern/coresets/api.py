@@ -1,9 +1,8 @@
 """`thin`."""
 
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Unpack
 
-from distkern.arrays import module_of
 from distkern.checks import check_choice, check_count
 from distkern.coresets.accuracy import Accuracy
 from distkern.coresets.checks import check_size, open_kernel, single_suffices
@@ -134,11 +133,10 @@ def thin(
             chosen = compress_plus_plus(thinning, source, size, oversampling)
         chosen = reweighted(target, source, chosen) if weighted else chosen
 
-    xp: Any = module_of(getattr(points, "values", None))
     return Coreset(
-        indices=xp.asarray(chosen.indices),
-        points=xp.asarray(chosen.points),
-        weights=xp.asarray(chosen.shares),
+        indices=points.beside(chosen.indices),
+        points=points.beside(chosen.points),
+        weights=points.beside(chosen.shares),
         method=method,
         kernel=target.kernel if isinstance(target, Compiled) else None,
         input_rows=len(points),

@@ -14,6 +14,9 @@ from distkern.data.leases import Lease, LeaseHeld, holder
 from distkern.data.remote import is_url, retrying
 from distkern.data.stores import check_writable, locate, location_of, open_node, recorded
 
+# Endings that promise another format than Zarr, besides those of the tables that are read.
+_OTHER_FILES = (".json", ".jsonl", ".h5", ".hdf5", ".nc", ".mat", ".pkl", ".pickle", ".feather", ".arrow", ".zip")
+
 
 def _lease_file(place: Any, storage_options: dict[str, Any] | None) -> tuple[Any, str] | None:
     """It lies beside the place, which may be replaced as a whole. A store in memory has no other writers."""
@@ -59,16 +62,21 @@ def in_scratch(place: Any) -> bool:
     return call is not None and any(Path(location_of(place)).is_relative_to(folder) for folder in call.scratch)
 
 
+def check_store_name(place: Any) -> None:
+    where = location_of(place)
+    if is_table_file(place) or where.lower().endswith(_OTHER_FILES):
+        raise ValueError(
+            f"{where} is named like a file, but this writes a Zarr store. End the name in .zarr. Tables are written "
+            "as .csv, .tsv, .parquet or .npy, by a command's --out or by distkern.data.write_table."
+        )
+
+
 def claim(
     place: Any, overwrite: bool, inputs: Iterable[str | None], storage_options: dict[str, Any] | None = None
 ) -> None:
     """As `check_writable`, but a resumable call takes over its own unfinished output, and holds it until it ends."""
     call, where = current_call(), location_of(place)
-    if is_table_file(place):
-        raise ValueError(
-            f"{where} is named like a file, but this writes a Zarr store. End the name in .zarr, or write the values "
-            "with distkern.data.write_table."
-        )
+    check_store_name(place)
     check_writable(place, True, inputs, storage_options)
     if call is not None:
         if in_scratch(place):

@@ -10,6 +10,7 @@ import zarr
 from zarr.abc.store import Store
 
 from distkern.arrays import Array, on_gpu
+from distkern.checks import check_choice
 from distkern.config import memory_budget, setting
 from distkern.data.claims import in_scratch
 from distkern.data.columns import find_name, positions
@@ -18,7 +19,7 @@ from distkern.data.files.ingesting import points_of_files
 from distkern.data.files.reading import Source
 from distkern.data.files.table import Layout
 from distkern.data.points import LARGEST_EXACT_INTEGER, MemoryPoints, Points, Scaling, table_shape
-from distkern.data.remote import StoreError, is_url
+from distkern.data.remote import StoreError
 from distkern.data.staging import stage
 from distkern.data.stored import open_stored
 from distkern.data.stores import absent_chunks, description, location_of
@@ -64,8 +65,7 @@ def _open(
     missing_chunks, options = reading.get("missing_chunks", "raise"), reading.get("storage_options")
     for option in reading.keys() - Reading.__optional_keys__:
         raise TypeError(f"Got an unexpected keyword argument {option!r}.")
-    if missing_chunks not in ("raise", "fill"):
-        raise ValueError(f'missing_chunks must be "raise" or "fill"; got {missing_chunks!r}.')
+    check_choice("missing_chunks", missing_chunks, ("raise", "fill"))
     if isinstance(data, Points):
         return data
     if names_files(data):
@@ -74,9 +74,7 @@ def _open(
         source = Source(data, columns if select else None, layout, options, like.columns if like else None)
         return replace(points_of_files(source, f"{name} ({source.name})", allow_nan), scaling=())
     if isinstance(data, str | os.PathLike | Store | zarr.Array | zarr.Group):
-        points = replace(
-            open_stored(data, name, missing_chunks, options if is_url(data) else None), allow_nan=allow_nan
-        )
+        points = replace(open_stored(data, name, missing_chunks, options), allow_nan=allow_nan)
         columns = setting("files").get("columns")
         if select and columns and isinstance(data, str | os.PathLike) and not in_scratch(data):
             return points.reordered(positions(columns, points.columns, points.dimension, points.location))

@@ -18,8 +18,9 @@ from distkern.config import setting
 from distkern.data.calls import current_call
 from distkern.data.claims import claim, in_scratch
 from distkern.data.digests import chunk_grid
+from distkern.data.direct import write_rows
 from distkern.data.points import Points
-from distkern.data.remote import StoreError, retrying, writing
+from distkern.data.remote import StoreError, options_for, retrying, writing
 from distkern.data.staging import CHUNK_BYTES
 from distkern.data.stores import absent_chunks, create_array, describe, locate, location_of, open_node, recorded
 
@@ -179,7 +180,7 @@ class StoredOutput(Output):
     def write(self, start: int, values: Array) -> None:
         self.check_visible()
         rows = to_host(values).reshape(-1, *self.shape[1:])
-        self._writing(lambda: self._array.__setitem__(slice(start, start + len(rows)), rows))
+        self._writing(lambda: write_rows(self._array, start, rows))
 
     def complete(self, **details: Any) -> Any:
         self.check_visible()
@@ -206,6 +207,6 @@ def open_output(
         return MemoryOutput(shape, dtype, any(points.on_gpu for points in given))
     if isinstance(out, np.ndarray):
         raise TypeError("out must be a Zarr path, URL, store or array. Leave it out to get a NumPy array.")
-    storage_options = storage_options if isinstance(out, str) and "://" in out else None
+    storage_options = options_for(out, storage_options)
     claim(out, overwrite, [place for points in given for place in (points.location, *points.origins)], storage_options)
     return StoredOutput(out, shape, dtype, kind, storage_options)

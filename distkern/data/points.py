@@ -49,6 +49,10 @@ class Points(ABC):
         """Whether the rows travel to workers in the graph, so that each task should get its `section` only."""
         return False
 
+    def beside(self, values: Array) -> Array:
+        """A result as the caller of these points gets it: CuPy for CuPy."""
+        return values
+
     def stores(self) -> list["Points"]:
         """The stored tables that reading these points reads."""
         held = [part for value in vars(self).values() for part in (value if isinstance(value, tuple) else [value])]
@@ -134,6 +138,10 @@ class MemoryPoints(Points):
     def in_memory(self) -> bool:
         return True
 
+    def beside(self, values: Array) -> Array:
+        placed: Array = module_of(self.values).asarray(values)
+        return placed
+
     def _rows(self, start: int, stop: int) -> Array:
         return self.values[start - self.offset : stop - self.offset]
 
@@ -151,6 +159,11 @@ class MemoryPoints(Points):
         return replace(self, values=np.ascontiguousarray(to_host(self._rows(start, stop))), offset=start)
 
 
+def float_type(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
+    """The type in which numbers of these types are read."""
+    return np.dtype(np.float32 if all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in dtypes) else np.float64)
+
+
 def table_shape(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> dict[str, Any]:
     """The fields of `Points` that follow from an array's shape and type, or an error if it cannot hold points."""
     if len(shape) not in (1, 2):
@@ -159,10 +172,9 @@ def table_shape(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> dict
         raise ValueError(f"{name} has no {'rows' if shape[0] == 0 else 'columns'}: its shape is {shape}.")
     if dtype.kind not in "biuf":
         raise TypeError(f"{name} holds {dtype} values, but must hold real numbers.")
-    single = dtype.kind == "f" and dtype.itemsize <= 4
     return {
         "name": name,
         "shape": (int(shape[0]), int(shape[1]) if len(shape) == 2 else 1),
-        "dtype": np.dtype(np.float32 if single else np.float64),
+        "dtype": float_type(dtype),
         "flat": len(shape) == 1,
     }

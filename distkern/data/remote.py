@@ -37,6 +37,11 @@ def is_url(place: object) -> bool:
     return isinstance(place, str) and "://" in place
 
 
+def options_for(place: object, storage_options: dict[str, Any] | None) -> dict[str, Any] | None:
+    """One call's options serve all its URLs. Zarr refuses them for a path or an open store."""
+    return storage_options or None if is_url(place) else None
+
+
 def redacted(text: object) -> str:
     """The text without the user, password and query of any URL in it."""
     return _QUERY.sub(r"\1", _USER.sub("", str(text)))

@@ -11,7 +11,7 @@ import zarr
 from distkern.arrays import on_gpu, to_host
 from distkern.data.calls import resumable
 from distkern.data.claims import claim
-from distkern.data.remote import StoreError, is_url, writing
+from distkern.data.remote import StoreError, options_for, writing
 from distkern.data.staging import CHUNK_BYTES
 from distkern.data.stores import array_options, describe, description, locate, location_of, open_node, recorded
 from distkern.kernels import KERNELS, Kernel
@@ -51,7 +51,7 @@ class Saveable:
         arrays: dict[str, Any] = {}
         content = {name: _encode(value, name, arrays) for name, value in self.saved_fields().items()}
         stored = [location_of(array) for array in arrays.values() if isinstance(array, zarr.Array)]
-        options = storage_options if is_url(path) else None
+        options = options_for(path, storage_options)
         # What an interrupted save left is of no use, and nobody's result.
         there = open_node(path, options)
         left = recorded(there)

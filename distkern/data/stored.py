@@ -12,13 +12,12 @@ import zarr
 
 from distkern.arrays import Array
 from distkern.config import memory_budget
+from distkern.data.blosc import guarded
 from distkern.data.digests import digest_of_store
-from distkern.data.direct import is_plain, read_plain
+from distkern.data.direct import ChunkFiles
 from distkern.data.points import Points, table_shape
 from distkern.data.remote import StoreError, is_url, redacted, retrying
 from distkern.data.stores import ATTRIBUTE, description, location_of, open_node
-
-__all__ = ["StoreError", "StoredPoints", "open_stored"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -60,11 +59,11 @@ class StoredPoints(Points):
         return self._with_columns(order, order=[self.order[i] for i in order] if self.order else order)
 
     @cached_property
-    def _plain(self) -> bool:
-        return is_plain(self.array)
+    def _files(self) -> ChunkFiles | None:
+        return ChunkFiles.of(self.array)
 
     def read(self, start: int, stop: int) -> Array:
-        values = read_plain(self.array, start, stop) if self._plain else None
+        values = self._files.read(start, stop) if self._files else None
         values = (self._decoded(start, stop) if values is None else values).reshape(stop - start, -1)
         if self.raw:
             return values
@@ -72,7 +71,7 @@ class StoredPoints(Points):
 
     def _decoded(self, start: int, stop: int) -> Array:
         try:
-            values: Array = retrying(self.location, lambda: self.array[start:stop])
+            values: Array = retrying(self.location, lambda: guarded(self.array)[start:stop])
         except Exception as error:
             raise self._damage(start, stop) or error from error
         if self.fill_missing:
@@ -108,7 +107,7 @@ class StoredPoints(Points):
     def _damage(self, start: int, stop: int) -> StoreError | None:
         for corner in itertools.product(*self._corners(start, stop)):
             try:
-                self.array[corner]
+                guarded(self.array)[corner]
             except Exception as error:
                 advice = "Restore or rewrite the store."
                 if is_url(self.location):

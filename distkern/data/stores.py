@@ -11,10 +11,11 @@ import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec
 from zarr.core.sync import collect_aiterator
-from zarr.storage import FsspecStore, LocalStore
+from zarr.storage import FsspecStore, LocalStore, StorePath
 
 from distkern.data.digests import chunk_grid
-from distkern.data.remote import StoreError, redacted, retrying
+from distkern.data.direct import open_directly
+from distkern.data.remote import StoreError, is_url, options_for, redacted, retrying
 
 # The attribute under which distkern describes what it wrote. See docs/formats.md.
 ATTRIBUTE = "distkern"
@@ -43,14 +44,17 @@ def location_of(place: Any) -> str:
 def open_node(place: Any, storage_options: dict[str, Any] | None = None) -> Any:
     """The array or group there, read-only, or None."""
     if isinstance(place, zarr.Array | zarr.Group):
-        place = place.store_path
-        place, where = type(place)(place.store.with_read_only(True), place.path), location_of(place.store)
+        store, path = place.store, place.path
+        place, where = StorePath(store.with_read_only(True), path), location_of(store)
     else:
-        place, where = locate(place), location_of(place)
+        place, where, path = locate(place), location_of(place), ""
+        store = LocalStore(place) if isinstance(place, str) and not is_url(place) else place
+    if isinstance(store, LocalStore) and (array := open_directly(store, path)) is not None:
+        return array
 
     def attempt() -> Any:
         try:
-            return zarr.open(place, mode="r", storage_options=storage_options or None)
+            return zarr.open(place, mode="r", storage_options=options_for(place, storage_options))
         except (FileNotFoundError, NotADirectoryError):
             return None
         except json.JSONDecodeError as error:
@@ -145,6 +149,7 @@ def create_array(
     storage_options: dict[str, Any] | None,
 ) -> Any:
     """A new array with chunks of whole rows, in place of what was there."""
+    storage_options = options_for(place, storage_options)
     if recorded(open_node(place, storage_options)):
         # Deleting takes a while, and a job that is killed meanwhile must not leave half a store marked complete.
         zarr.open(place, mode="r+", storage_options=storage_options).update_attributes(

@@ -13,7 +13,6 @@ from distkern.checks import check_choice, check_count, check_rtol
 from distkern.data import Destination, Output, Points, PointsLike, as_weights, open_output
 from distkern.data.saved import encode_kernel
 from distkern.data.staging import CHUNK_BYTES
-from distkern.data.stores import check_writable
 from distkern.density.bandwidth import RULES, as_bandwidth, base_kernel, log_integral, reference_rule, search, stretched
 from distkern.density.fitted import Held, open_table
 from distkern.density.index import DensityIndex, build_index
@@ -160,6 +159,7 @@ class KernelDensity(DensityMixin, Estimator):  # type: ignore[misc]
         self._density = Density(sample, kernel, normaliser, self.method, self.rtol or 0.0, seed, index)
         self._fitted_with = self.get_params(deep=False) | {"random_state": seed}
         self._held, self.kernel_, self.bandwidth_ = held, kernel, bandwidth
+        self._protect(held.points, held.weights)
         self._adopt_columns(dimension, held.points.columns)
         for name in ("candidates_", "candidate_scores_"):
             self.__dict__.pop(name, None)
@@ -245,8 +245,7 @@ class KernelDensity(DensityMixin, Estimator):  # type: ignore[misc]
         """Writes this estimator to a Zarr group, which `distkern.load` reads. A store is saved as a reference."""
         check_is_fitted(self)
         self._held.check()
-        tables = self._held.points, self._held.weights
-        check_writable(path, True, [table.location for table in tables if table], storage_options)
+        self._check_apart(path)
         tried = (self.candidates_, self.candidate_scores_) if hasattr(self, "candidates_") else ()
         fields = {"kernel": self.kernel_, "bandwidth": self.bandwidth_, "tried": tried, "index": self._density.index}
         saved = SavedDensity.of(self._fitted_with | {"rtol": self.rtol}, self._held, **fields)

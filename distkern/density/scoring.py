@@ -78,37 +78,46 @@ class Density:
             return exact_logs(self.sample, self.kernel, queries, DOUBLE_TOLERANCE)
         return self._parts.logs(queries)
 
-    def _fastest(self, targets: Points) -> Fast | None:
+    def _fastest(self, targets: Points) -> Grid | Nystroem | None:
         """A method in linear time that bounds its errors, if one is faster than skipping boxes."""
         sample, parts, count = self.sample, self._parts, len(targets)
         if parts is None or count * len(sample.points) < _SMALL_PAIRS:
             return None
         grid = Grid.plan(sample, self.kernel, count, parts.rtol)
         if grid is not None and _GRID_GAIN * grid.seconds(len(sample.points) + count) < parts.least_seconds(count):
-            return grid.sketched(sample)
+            return grid
         seconds = parts.seconds(count)
         if seconds < _LANDMARK_GAIN * CHOOSING_SECONDS:
             return None
-        landmarks = Nystroem.plan(sample, self.kernel, targets, parts.rtol, seconds)
-        return None if landmarks is None else landmarks.sketched(sample)
+        return Nystroem.plan(sample, self.kernel, targets, parts.rtol, seconds)
 
     def _mended(self, fast: Fast, queries: Queries) -> Array:
         logs = queries.mapped(*fast, queries.own_weights(self.sample))
         return queries.mended(logs, np.flatnonzero(np.isnan(logs)), self._direct)
 
-    def _summer(self, targets: Points) -> Callable[[Queries], Array]:
-        """What gives the log sums of a batch, after any work that all batches share."""
-        sample, method = self.sample, self.method
+    def _summer(self, targets: Points, check: Callable[[float], None]) -> Callable[[Queries], Array]:
+        """What gives the log sums of a batch, after any work that all batches share.
+
+        Before that work, `check` is told the least time that the job may take.
+        """
+        sample, method, count = self.sample, self.method, len(targets)
+        every_pair = log_pair_seconds(self.kernel, targets.dimension, SINGLE_TOLERANCE) * count * len(sample.points)
         if method == "auto":
-            fast = self._fastest(targets)
-            return self._direct if fast is None else partial(self._mended, fast)
+            if (fast := self._fastest(targets)) is None:
+                check(every_pair if self._parts is None else self._parts.least_seconds(count))
+                return self._direct
+            check(fast.work("").seconds * (len(sample.points) + count))
+            return partial(self._mended, fast.sketched(sample))
         if method == "exact":
+            check(every_pair)
             promised = promised_tolerance(sample.points.dtype, targets.dtype)
             tolerance = promised if promised <= self.rtol else DOUBLE_TOLERANCE
             return partial(exact_logs, sample, self.kernel, tolerance=tolerance)
         if self.index is not None:
             step, work = partial(_index_block, self.index, self.rtol), self.index.work(self.rtol)
+            check(work.seconds * count)
             return lambda queries: queries.mapped(step, work)
+        # Its survey reads every target.
         named: Any = as_method(method)
         estimate = named.estimate(
             Problem(self.kernel, sample.points, targets, sample.weights, 1.0, self.rtol, self.seed)
@@ -127,10 +136,8 @@ class Density:
         if leave_out:
             complete = sample.points
         else:
-            pair = log_pair_seconds(self.kernel, targets.dimension, SINGLE_TOLERANCE)
-            check_before([targets], pair * count * len(sample.points), output)
             complete = filled(targets, sample.moments.mean) if targets.allow_nan else targets
-        logs_of = self._summer(complete)
+        logs_of = self._summer(complete, partial(check_before, [] if leave_out else [targets], output=output))
         size = -(-count // -(-count * _BATCH_ROW_BYTES // memory_budget()))
         for start in range(0, count, size):
             stop = min(start + size, count)

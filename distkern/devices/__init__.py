@@ -10,6 +10,7 @@ from distkern.config import setting
 from distkern.devices.base import DOUBLE_TOLERANCE, SINGLE_TOLERANCE, Device, SliceGrids, promised_tolerance
 from distkern.devices.cpu.device import CpuDevice
 from distkern.devices.cuda.opening import checked_device, find_cupy
+from distkern.scheduling import current_client
 
 CPU = CpuDevice()
 _requested: ContextVar[str] = ContextVar("distkern_device", default="auto")
@@ -32,7 +33,8 @@ def _device(name: str) -> Device:
         gpu = _gpu()
     if isinstance(gpu, Device):
         return gpu
-    if name == "cuda":
+    # The client of a cluster needs no card for its own small share of the work.
+    if name == "cuda" and current_client() is None:
         raise RuntimeError(f'distkern.device is "cuda", but {gpu}. With "auto", such a machine uses its CPU.')
     return CPU
 

@@ -4,6 +4,7 @@ A step is a pure function: it may run twice, on another machine, or beside itsel
 from `current_device()`, never modifies its arguments, and returns something small, in main memory.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -13,19 +14,33 @@ from typing import Any, TypeVar
 import numpy as np
 
 from distkern.arrays import Array, to_host
-from distkern.data import Output
+from distkern.config import seconds
+from distkern.data import Output, Points
 from distkern.data.outputs import MemoryOutput
+from distkern.data.remote import is_url
 from distkern.engine.blocks import Block, Inputs, Span
 from distkern.engine.checkpoints import current_journal
 from distkern.engine.clusters import on_cluster
 from distkern.engine.graph import Run, inline, key_of, on_threads
 from distkern.engine.jobs import Group, Job
-from distkern.engine.layout import Work, cut_pairs, cut_rows, cut_triangle, row_count
-from distkern.engine.workers import check_workers, current_client, refuse_absurd
+from distkern.engine.layout import (
+    READ_BYTES_PER_SECOND,
+    Work,
+    cut_pairs,
+    cut_rows,
+    cut_triangle,
+    row_count,
+    stored_bytes,
+)
+from distkern.engine.workers import check_workers, refuse_absurd
+from distkern.scheduling import current_client
 
 State = TypeVar("State")
 Item = TypeVar("Item")
 Rows = list[tuple[int, Array]]
+
+# Sending this many bytes of rows to the workers takes about as long as a short pass.
+_SENT_BYTES = 2**25
 
 
 def add(left: Any, right: Any) -> Any:
@@ -43,14 +58,28 @@ def _fold_blocks(step: Callable[..., State], merge: Callable[[State, State], Sta
     return reduce(merge, map(step, blocks))
 
 
-def _schedule(run: Run, inputs: Inputs, output: Output | None = None) -> None:
+def _is_short(inputs: Inputs, stores: list[Points], core_seconds: float) -> bool:
+    """Whether a job would be over before a cluster had its tasks and rows. Object stores are left to the workers."""
+    sent = sum(len(points) * points.row_bytes for points in inputs if points is not None and points.in_memory)
+    allowed = seconds("short-pass") * (1 + sent / _SENT_BYTES)
+    local = not any(is_url(store.location) for store in stores)
+    return local and core_seconds + stored_bytes(inputs) / READ_BYTES_PER_SECOND < allowed
+
+
+def _schedule(run: Run, inputs: Inputs, output: Output | None = None, core_seconds: float = math.inf) -> None:
     client = current_client()
-    if client is None or len(run.forest.nodes) == 1:
+    stores = [store for points in inputs if points is not None for store in points.stores()]
+    if client is None or len(run.forest.nodes) == 1 or _is_short(inputs, stores, core_seconds):
         run.execute(on_threads)
         return
-    stores = [store for points in inputs if points is not None for store in points.stores()]
     check_workers(client, stores if output is None else [*stores, output])
     run.execute(partial(on_cluster, client))
+
+
+def _time_of(work: Work, units: float) -> float:
+    """The core seconds for so many rows or pairs, or an error if that is absurd."""
+    refuse_absurd(work.name, work.seconds * units)
+    return work.seconds * units
 
 
 def _is_single(groups: Sequence[Group]) -> bool:
@@ -62,11 +91,11 @@ def _is_small(groups: Sequence[Group]) -> bool:
     return _is_single(groups) and current_journal(small=True) is None
 
 
-def _fold(job: Job, group: Group, inputs: Inputs) -> Any:
+def _fold(job: Job, group: Group, inputs: Inputs, core_seconds: float) -> Any:
     if _is_small([group]):
         return inline(job, group)
     results: dict[int, Any] = {}
-    _schedule(Run(job, [group], results.__setitem__), inputs)
+    _schedule(Run(job, [group], results.__setitem__), inputs, None, core_seconds)
     return results[0]
 
 
@@ -78,9 +107,9 @@ def fold(
     step: Callable[[Block], State], inputs: Inputs, work: Work, merge: Callable[[State, State], State] = add
 ) -> State:
     """Merges `step(block)` over all blocks, in row order, by a tree of fixed shape."""
-    refuse_absurd(work.name, work.seconds * row_count(inputs))
+    time = _time_of(work, row_count(inputs))
     job = Job(work.name, partial(_fold_blocks, step, merge), merge)
-    state: State = _fold(job, Group([(span,) for span in cut_rows(inputs, work).spans()]), inputs)
+    state: State = _fold(job, Group([(span,) for span in cut_rows(inputs, work).spans()]), inputs, time)
     return state
 
 
@@ -101,12 +130,12 @@ def fold_pairs(
     step: Callable[[Block, Block], State], inputs: Inputs, work: Work, merge: Callable[[State, State], State] = add
 ) -> State:
     """Merges `step(a, b)` over each unordered pair of blocks. On the diagonal, `a is b`."""
-    refuse_absurd(work.name, work.seconds * _pairs(inputs, inputs) / 2)
+    time = _time_of(work, _pairs(inputs, inputs) / 2)
     spans = cut_triangle(inputs, work).spans()
     # The diagonal's tasks take half as long, so they come last and fill the gaps.
     leaves: list[tuple[Span, Span | None]] = [(left, right) for i, left in enumerate(spans) for right in spans[:i]]
     leaves += [(span, None) for span in spans]
-    state: State = _fold(Job(work.name, partial(_pair_of_spans, step, merge), merge), Group(leaves), inputs)
+    state: State = _fold(Job(work.name, partial(_pair_of_spans, step, merge), merge), Group(leaves), inputs, time)
     return state
 
 
@@ -141,7 +170,9 @@ def _for_tasks(output: Output) -> Output | None:
     return output if output.shared and not output.in_client else None
 
 
-def _run_into(output: Output, block_rows: int, job: Job, groups: Sequence[Group], inputs: Inputs) -> None:
+def _run_into(
+    output: Output, block_rows: int, job: Job, groups: Sequence[Group], inputs: Inputs, core_seconds: float
+) -> None:
     """Each leaf's first argument is its span of targets."""
 
     def receive(_: int, rows: Rows) -> None:
@@ -166,15 +197,15 @@ def _run_into(output: Output, block_rows: int, job: Job, groups: Sequence[Group]
             replace(group, leaves=[(replace(span, start=firsts[number]), *rest) for span, *rest in group.leaves])
             for number, group in enumerate(groups)
         ]
-    _schedule(Run(job, groups, receive, key, written if shared else None), inputs, shared)
+    _schedule(Run(job, groups, receive, key, written if shared else None), inputs, shared, core_seconds)
 
 
 def map_rows(step: Callable[[Block], Array], inputs: Inputs, work: Work, output: Output) -> None:
     """Writes `step(block)`, one row for each of the block's, to the output. The caller completes the output."""
-    refuse_absurd(work.name, work.seconds * row_count(inputs))
+    time = _time_of(work, row_count(inputs))
     cut = cut_rows(inputs, work, output.row_unit)
     job = Job(work.name, partial(_map_blocks, step, _for_tasks(output)))
-    _run_into(output, cut.block_rows, job, [Group([(span,)]) for span in cut.spans()], inputs)
+    _run_into(output, cut.block_rows, job, [Group([(span,)]) for span in cut.spans()], inputs, time)
 
 
 def collect_rows(
@@ -197,7 +228,7 @@ def map_pairs(
     finish: Callable[[State], Array] = to_host,
 ) -> None:
     """For each block of targets, merges `step(targets, sources)` over all sources, and writes `finish` of that."""
-    refuse_absurd(work.name, work.seconds * _pairs(targets, sources))
+    time = _time_of(work, _pairs(targets, sources))
     by_target, by_source = cut_pairs(targets, sources, work, output.row_unit)
     shared, source_spans = _for_tasks(output), by_source.spans()
 
@@ -215,4 +246,4 @@ def map_pairs(
 
     job = Job(work.name, whole) if len(source_spans) == 1 else Job(work.name, part, merge, deliver)
     groups = [Group([(span, source) for source in source_spans], (span.start,)) for span in by_target.spans()]
-    _run_into(output, by_target.block_rows, job, groups, [*targets, *sources])
+    _run_into(output, by_target.block_rows, job, groups, [*targets, *sources], time)

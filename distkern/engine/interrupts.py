@@ -3,7 +3,8 @@
 import sys
 from collections import deque
 from contextvars import ContextVar
-from typing import Any
+
+from distkern.scheduling import worker_thread
 
 # The token of the job that this task belongs to.
 job: ContextVar[str | None] = ContextVar("distkern_job", default=None)
@@ -13,12 +14,6 @@ stopped: deque[str] = deque(maxlen=64)
 
 class Stopped(BaseException):
     """Ends a task whose job has ended."""
-
-
-def worker_thread() -> Any:
-    """What a Dask worker keeps about the task on this thread, or None outside such a task."""
-    state = getattr(sys.modules.get("distributed.worker"), "thread_state", None)
-    return state if hasattr(state, "execution_state") else None
 
 
 def check() -> None:

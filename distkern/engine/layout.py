@@ -12,7 +12,8 @@ from distkern.data import Points
 from distkern.devices import CPU, current_device
 from distkern.engine.blocks import Inputs, Span
 from distkern.engine.jobs import TREE_ARITY
-from distkern.engine.workers import GPU_SPEED, current_client
+from distkern.engine.workers import GPU_SPEED
+from distkern.scheduling import current_client
 
 # Scheduling costs about this much for each task.
 _TASK_SECONDS = 1e-3

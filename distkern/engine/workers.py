@@ -1,7 +1,6 @@
 """Finds the cluster, and checks before the work starts that it can do the job."""
 
 import logging
-import sys
 from collections.abc import Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,8 +11,8 @@ import dask.system
 
 from distkern.config import seconds
 from distkern.devices import CPU, current_device
-from distkern.engine.interrupts import worker_thread
 from distkern.engine.jobs import WorkerError
+from distkern.scheduling import current_client
 from distkern.version import __version__
 
 logger = logging.getLogger("distkern")
@@ -23,13 +22,6 @@ GPU_SPEED = 300
 _SCHEDULER = "the scheduler"
 # For each client, the pairs of a worker and a store's location, or None for its installation, that have passed.
 _passed: WeakKeyDictionary[Any, set[tuple[str, str | None]]] = WeakKeyDictionary()
-
-
-def current_client() -> Any:
-    """The `distributed.Client` that Dask would use, if any. None within a task, where waiting can deadlock."""
-    if "distributed" not in sys.modules or worker_thread() is not None:
-        return None
-    return getattr(dask.base.get_scheduler(), "__self__", None)
 
 
 def _check_installed(client: Any, workers: list[str], with_scheduler: bool) -> None:

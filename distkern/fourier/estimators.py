@@ -153,6 +153,7 @@ class _SparseFourier(Estimator):
         assert targets is not None
         with single_threaded_blas():
             model, found = fit_series(Rows(points, targets, as_seed(self.random_state)), settings, classify)
+        self._protect(points, targets)
         labels = None if not classify else found.astype(np.int64) if classes is None else classes
         return self._adopt(schema, model, targets.flat, labels)
 
@@ -185,6 +186,7 @@ class _SparseFourier(Estimator):
         **details: Any,
     ) -> Any:
         """`finish` of the series' values, for each row."""
+        self._check_apart(out)
         points: Points = self.schema_.points(X, type(self).__name__, self._reading)
         model, options = self.series_, self.storage_options
         output = open_output(
@@ -205,6 +207,7 @@ class _SparseFourier(Estimator):
     def save(self, path: Any, *, overwrite: bool = False, storage_options: dict[str, Any] | None = None) -> None:
         """Writes the fitted estimator to a Zarr group, which `distkern.load` reads."""
         check_is_fitted(self)
+        self._check_apart(path)
         parameters = self._saved_parameters()
         if self.categorical is not None and not isinstance(self.categorical, str):
             parameters["categorical"] = list(self.categorical)

@@ -30,7 +30,9 @@ def _held_out(numbers: Array, salt: int) -> Array:
     """A hash picks the row within each run, so that no period in the table lines up with the choice."""
     held = np.empty(len(numbers), np.bool_)
     for i, number in enumerate(numbers):
-        held[i] = np.int64(mixed(spaced(number // HELD_OUT + salt)) % np.uint64(HELD_OUT)) == number % HELD_OUT
+        run, place = divmod(number, HELD_OUT)
+        # Never the very first row, so that the shortest table has one to train on.
+        held[i] = place == max(np.int64(mixed(spaced(run + salt)) % np.uint64(HELD_OUT)), run == 0)
     return held
 
 

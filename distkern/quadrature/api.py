@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import replace
 from typing import Literal, TypeAlias, Unpack, get_args
 
 import numpy as np
@@ -151,4 +152,5 @@ def sparsify(
     gap = outcome.gap + objective.allowance(support, goal.reach, goal.mass is not None)
     fields = {"gap": gap, "penalty": outcome.penalty, "converged": bool(converged), "details": details}
     fields |= {"columns": measure.points.columns, "scaling": measure.points.scaling}
-    return Quadrature.of(outcome.nodes, outcome.weights, measure.kernel, objective.energy, **fields)
+    result = Quadrature.of(outcome.nodes, outcome.weights, measure.kernel, objective.energy, **fields)
+    return replace(result, weights=measure.points.beside(result.weights))

@@ -8,7 +8,7 @@ import numpy as np
 
 from distkern.arrays import Array
 from distkern.compiling import jit
-from distkern.devices.cpu.columns import Columns, fill_columns, kernel_columns
+from distkern.devices.cpu.rows import Rows, fill_row, kernel_rows, new_row
 from distkern.quadrature.goal import Goal, Outcome
 from distkern.quadrature.nodes import product
 from distkern.quadrature.objective import Objective
@@ -21,7 +21,7 @@ _BATCH_VALUES = 2**31
 
 @jit
 def _exchange(
-    columns: Columns,
+    matrix: Rows,
     peak: float,
     inverse: Array,
     masses: Array,
@@ -33,12 +33,12 @@ def _exchange(
     steps: int,
 ) -> int:
     """Steps on masses d·v and slopes s/d. `spare` ≥ 0 is unused mass, a vertex with slope 0 that is numbered -1."""
-    rise, fall = 0.0, 0.0
+    rise, fall, gained, lost = 0.0, 0.0, new_row(matrix, len(slopes)), new_row(matrix, len(slopes))
     for step in range(steps):
         taker, giver, place, mean, total = -1, -1, 0, 0.0, max(spare, 0.0)
         least, most = 0.0 if spare >= 0 else np.inf, 0.0 if spare > 0 else -np.inf
         for k in range(len(slopes)):
-            slopes[k] += (rise * columns.first[k] - fall * columns.second[k]) * inverse[k]
+            slopes[k] += (rise * gained[k] - fall * lost[k]) * inverse[k]
         for k in range(len(slopes)):
             if slopes[k] < least:
                 taker, least = k, slopes[k]
@@ -49,9 +49,10 @@ def _exchange(
                 giver, most, place = k, slopes[k], position
         if mean - total * least <= tolerance or taker == giver:
             return step
-        fill_columns(columns, max(taker, 0), max(giver, 0))
+        fill_row(matrix, max(taker, 0), gained)
+        fill_row(matrix, max(giver, 0), lost)
         rise, fall = inverse[taker] if taker >= 0 else 0.0, inverse[giver] if giver >= 0 else 0.0
-        curvature = peak * (rise**2 + fall**2) - 2 * rise * fall * columns.first[max(giver, 0)]
+        curvature = peak * (rise**2 + fall**2) - 2 * rise * fall * gained[max(giver, 0)]
         moved = masses[giver] if giver >= 0 else spare
         if curvature * moved > most - least:
             moved = (most - least) / curvature
@@ -75,7 +76,7 @@ def solve_by_exchange(objective: Objective, goal: Goal, most_steps: int = MOST_S
     nodes, squared = objective.all_nodes(), objective.measure.squared
     masses, inverse, done, stuck = np.zeros(len(nodes)), 1 / nodes.direction, 0, False
     masses[np.argmax(nodes.distortion * inverse)] = goal.mass or 0.0
-    with kernel_columns(squared, nodes.points) as columns:
+    with kernel_rows(squared, nodes.points) as matrix:
         while True:
             weights = masses * inverse
             sums = product(squared, nodes.points, weights)
@@ -87,6 +88,6 @@ def solve_by_exchange(objective: Objective, goal: Goal, most_steps: int = MOST_S
             support, size = np.argsort(masses == 0, kind="stable"), int(np.count_nonzero(masses))
             steps = min(most_steps - done, max(2 * size, _BATCH_VALUES // (2 * len(nodes))))
             taken = _exchange(
-                columns, value_at_zero(squared), inverse, masses, slopes, support, size, spare, tolerance, steps
+                matrix, value_at_zero(squared), inverse, masses, slopes, support, size, spare, tolerance, steps
             )
             done, stuck = done + taken, taken == 0

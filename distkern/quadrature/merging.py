@@ -10,7 +10,7 @@ import numpy as np
 
 from distkern.arrays import Array
 from distkern.compiling import jit
-from distkern.devices.cpu.columns import Columns, fill_columns, kernel_columns
+from distkern.devices.cpu.rows import Rows, fill_row, kernel_rows, new_row
 from distkern.kernels import Kernel
 from distkern.quadrature.goal import Goal
 from distkern.quadrature.nodes import Nodes, product
@@ -32,13 +32,14 @@ _REFIT_SHARE = 1e-9
 
 @jit
 def _best_partner(
-    columns: Columns, peak: float, inverse: Array, masses: Array, slopes: Array, giver: int
+    matrix: Rows, peak: float, inverse: Array, masses: Array, slopes: Array, giver: int
 ) -> tuple[int, float, float]:
     """The cheapest node to absorb this one, their h, and the least h of any node."""
-    fill_columns(columns, giver, -1)
+    row = new_row(matrix, len(masses))
+    fill_row(matrix, giver, row)
     best, chosen, nearest, least = -1, 0.0, np.inf, np.inf
     for k in range(len(masses)):
-        curvature = peak * (inverse[k] ** 2 + inverse[giver] ** 2) - 2 * inverse[k] * inverse[giver] * columns.first[k]
+        curvature = peak * (inverse[k] ** 2 + inverse[giver] ** 2) - 2 * inverse[k] * inverse[giver] * row[k]
         cost = slopes[k] + masses[giver] * curvature / 2
         if (cost < least or curvature < nearest) and k != giver and masses[k] > 0:
             nearest = min(nearest, curvature)
@@ -49,10 +50,11 @@ def _best_partner(
 
 @jit
 def _merge(
-    columns: Columns, peak: float, inverse: Array, masses: Array, slopes: Array, costs: Array, strong: bool, exact: bool
+    matrix: Rows, peak: float, inverse: Array, masses: Array, slopes: Array, costs: Array, strong: bool, exact: bool
 ) -> None:
     """Makes a merge for each entry of `costs`. A merged node has mass 0 and an infinite slope."""
     size = len(masses)
+    gained, lost = new_row(matrix, size), new_row(matrix, size)
     partners, curvatures, nearest = np.full(size, -1), np.zeros(size), np.zeros(size)
     for merge in range(len(costs)):
         giver, least, lowest = -1, np.inf, slopes.min() if exact else 0.0
@@ -62,23 +64,24 @@ def _merge(
             cost = masses[k]
             if strong:
                 if partners[k] < 0 or masses[partners[k]] == 0:
-                    partners[k], curvatures[k], nearest[k] = _best_partner(columns, peak, inverse, masses, slopes, k)
+                    partners[k], curvatures[k], nearest[k] = _best_partner(matrix, peak, inverse, masses, slopes, k)
                 cost *= slopes[partners[k]] - slopes[k] + masses[k] * curvatures[k] / 2
             if cost < least:
                 giver, least = k, cost
         for k in range(size if exact else 0):
             if masses[k] > 0 and masses[k] * (lowest - slopes[k] + masses[k] * nearest[k] / 2) < least:
-                partners[k], curvatures[k], nearest[k] = _best_partner(columns, peak, inverse, masses, slopes, k)
+                partners[k], curvatures[k], nearest[k] = _best_partner(matrix, peak, inverse, masses, slopes, k)
                 cost = masses[k] * (slopes[partners[k]] - slopes[k] + masses[k] * curvatures[k] / 2)
                 if cost < least:
                     giver, least = k, cost
-        taker, curvature, _ = _best_partner(columns, peak, inverse, masses, slopes, giver)
+        taker, curvature, _ = _best_partner(matrix, peak, inverse, masses, slopes, giver)
         moved = masses[giver]
         costs[merge] = moved * (slopes[taker] - slopes[giver] + moved * curvature / 2)
-        fill_columns(columns, taker, giver)
+        fill_row(matrix, taker, gained)
+        fill_row(matrix, giver, lost)
         rise, fall = moved * inverse[taker], moved * inverse[giver]
         for k in range(size):
-            slopes[k] += (rise * columns.first[k] - fall * columns.second[k]) * inverse[k]
+            slopes[k] += (rise * gained[k] - fall * lost[k]) * inverse[k]
         masses[taker] += moved
         masses[giver], slopes[giver], partners[taker] = 0.0, np.inf, -1
 
@@ -93,9 +96,9 @@ def merge_nodes(squared: Kernel, nodes: Nodes, weights: Array, size: int, strate
             np.empty(len(alive) - max(size, int(_STAGE_SHARE * len(alive)), 0 if exhaustive else EXHAUSTIVE_NODES))
         )
         state, strong = (masses[alive], slopes[alive]), strategy == "strong"
-        with kernel_columns(squared, nodes.points[alive]) as columns:
+        with kernel_rows(squared, nodes.points[alive]) as matrix:
             inverse = 1 / nodes.direction[alive]
-            _merge(columns, value_at_zero(squared), inverse, *state, costs[-1], strong, strong and exhaustive)
+            _merge(matrix, value_at_zero(squared), inverse, *state, costs[-1], strong, strong and exhaustive)
         masses[alive], slopes[alive] = state
     return masses / nodes.direction, np.concatenate(costs)
 

@@ -16,8 +16,8 @@ from distkern.checks import check_count
 from distkern.compiling import jit_reordered
 from distkern.config import memory_budget
 from distkern.data import PointsLike, Reading, Saveable, Scaling, as_points
-from distkern.devices.cpu.columns import Columns, fill_columns, kernel_columns
-from distkern.engine import take
+from distkern.devices.cpu.rows import Rows, fill_row, kernel_rows, new_row
+from distkern.engine import resumable, take
 from distkern.engine.threads import single_threaded_blas
 from distkern.kernels import Kernel
 from distkern.quadrature.cholesky import add_multiple, append, close_up, dot, remove, solve_backward
@@ -42,14 +42,14 @@ _CONVERGED = 1e-9
 
 @jit_reordered
 def _follow(
-    columns: Columns, linear: Array, direction: Array, last_mass: float, capacity: int, events: Array
+    matrix: Rows, linear: Array, direction: Array, last_mass: float, capacity: int, events: Array
 ) -> tuple[int, int]:
     """Fills rows of (α, κ, g'v, row, change). Returns their count, and the end's code. The last row has change 0."""
     size = len(linear)
     stored, slots, support = np.empty((capacity, size)), np.arange(capacity), np.empty(capacity, np.int64)
     factor, solved, column = np.empty((capacity, capacity)), np.empty((2, capacity)), np.empty(capacity)
     positions, lines, crossings = np.full(size, -1), np.empty((2, capacity)), np.empty(size)
-    offsets, slopes = np.empty(size), np.empty(size)
+    offsets, slopes, row = np.empty(size), np.empty(size), new_row(matrix, size)
     n, penalty, changed = 0, np.inf, -1
     for count in range(len(events)):
         for line in range(2):
@@ -92,12 +92,12 @@ def _follow(
             for i in range(position, n):
                 positions[support[i]] = i
             continue
-        fill_columns(columns, changed, -1)
+        fill_row(matrix, changed, row)
         for k in range(size):
-            stored[slots[n], k] = columns.first[k]
+            stored[slots[n], k] = row[k]
         for i in range(n):
-            column[i] = columns.first[support[i]]
-        solved[0, n], solved[1, n], peak = linear[changed], direction[changed], columns.first[changed]
+            column[i] = row[support[i]]
+        solved[0, n], solved[1, n], peak = linear[changed], direction[changed], row[changed]
         if not append(factor, n, column, peak, solved) or factor[n, n] ** 2 < _LEAST_PIVOT * peak:
             return count + 1, 3
         support[n], positions[changed], events[count, 4] = changed, n, 1
@@ -182,6 +182,7 @@ class RegularisationPath(Saveable, kind="quadrature.path"):
         )
 
 
+@resumable
 def sparsify_path(
     X: PointsLike,
     *,
@@ -215,8 +216,8 @@ def sparsify_path(
     objective = replace(measure, points=as_points(points, "X")).objective()
     rows = objective.all_nodes().distinct(np.zeros(len(points)))[0]
     capacity = max(1, min(len(rows), memory_budget() // (8 * len(rows))))
-    with kernel_columns(measure.squared, rows.points) as columns:
-        count, end = _follow(columns, rows.distortion, rows.direction, last_mass, capacity, events)
+    with kernel_rows(measure.squared, rows.points) as matrix:
+        count, end = _follow(matrix, rows.distortion, rows.direction, last_mass, capacity, events)
     (penalties, masses, linear, positions, changes), energy = events[: count - 1].T.copy(), objective.energy
     square = linear - penalties * masses  # v'Sv
     conic = np.divide(linear**2, square, out=np.zeros(len(square)), where=square > 0)

@@ -6,7 +6,7 @@ from typing import Any, Unpack, get_args
 
 import numpy as np
 
-from distkern.arrays import Array, to_host
+from distkern.arrays import Array, module_of, to_host
 from distkern.checks import check_choice, check_count
 from distkern.data import Destination, PointsLike, Reading, Saveable, Scaling, as_targets, open_output
 from distkern.devices import current_device
@@ -79,15 +79,24 @@ class Quadrature(Saveable, kind="quadrature.quadrature"):
 
     @property
     def indices(self) -> Array:
-        return self.nodes.indices
+        return self._placed(self.nodes.indices)
 
     @property
     def points(self) -> Array:
-        return self.nodes.points
+        return self._placed(self.nodes.points)
+
+    @property
+    def _weights(self) -> Array:
+        return to_host(self.weights)
+
+    def _placed(self, values: Array) -> Array:
+        """Where the weights are, which is on the GPU for CuPy input."""
+        placed: Array = module_of(self.weights).asarray(values)
+        return placed
 
     @property
     def mass(self) -> float:
-        return float((self.weights * self.nodes.direction).sum())
+        return float((self._weights * self.nodes.direction).sum())
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -101,12 +110,12 @@ class Quadrature(Saveable, kind="quadrature.quadrature"):
     @property
     def conic_factor(self) -> float:
         """The c that minimises D(cv): g'v / v'Sv."""
-        square = float((self.weights * product(self.kernel.squared(), self.points, self.weights)).sum())
-        return float((self.weights * self.nodes.distortion).sum()) / square if square else 1.0
+        square = float((self._weights * product(self.kernel.squared(), self.nodes.points, self._weights)).sum())
+        return float((self._weights * self.nodes.distortion).sum()) / square if square else 1.0
 
     def rescaled(self) -> "Quadrature":
         """The best multiple of this quadrature. Its gap is its discrepancy, the only bound known at its new mass."""
-        weights = self.conic_factor * self.weights
+        weights = self.conic_factor * self._weights
         result = self._with(weights)
         return replace(result, gap=result.discrepancy, penalty=0.0)
 
@@ -116,7 +125,7 @@ class Quadrature(Saveable, kind="quadrature.quadrature"):
         With the true eigenvalues λ, Σ(λ - θ)² ≤ 2D, so those of `rescaled()` are the better estimates.
         """
         count = len(self) if count is None else check_count("count", count)
-        return quadrature_eigenpairs(self.kernel, self.points, self.weights, count)[0]
+        return quadrature_eigenpairs(self.kernel, self.nodes.points, self._weights, count)[0]
 
     def merge(self, size: int, strategy: Strategy = "strong", refit: bool = True) -> "Quadrature":
         """A quadrature of the same mass on at most `size` of these nodes. The data are not read.
@@ -132,14 +141,15 @@ class Quadrature(Saveable, kind="quadrature.quadrature"):
             return self
         squared, goal = self.kernel.squared(), Goal(self.mass, self.mass)
         with single_threaded_blas():
-            weights, costs = merging.merge_nodes(squared, self.nodes, self.weights, size, strategy)
+            weights, costs = merging.merge_nodes(squared, self.nodes, self._weights, size, strategy)
             weights = merging.refit(squared, self.nodes, weights, goal) if refit else weights
         result = self._with(weights, merge_costs=costs)
         return replace(result, gap=max(0.0, self.gap + result.discrepancy - self.discrepancy))
 
     def _with(self, weights: Array, **details: Any) -> "Quadrature":
         kept = {name: getattr(self, name) for name in ("gap", "penalty", "converged", "columns", "scaling")}
-        return Quadrature.of(self.nodes, weights, self.kernel, self.energy, **kept, details=self.details | details)
+        result = Quadrature.of(self.nodes, weights, self.kernel, self.energy, **kept, details=self.details | details)
+        return replace(result, weights=self._placed(result.weights))
 
     @resumable
     def one_class(
@@ -164,13 +174,14 @@ class Quadrature(Saveable, kind="quadrature.quadrature"):
         self._check_origin(measure)
         work = Work("one-class function", measure.sum_work("", 1).seconds, 64)
         check_before(inputs, work.seconds * len(targets) * len(measure.points), output)
-        step = partial(_one_class, measure.squared, measure.uniform, self.indices, self.weights)
+        step = partial(_one_class, measure.squared, measure.uniform, self.nodes.indices, self._weights)
         map_pairs(step, [targets], inputs[:2], work, output)
         return output.complete()
 
     def _check_origin(self, measure: Measure) -> None:
         nodes = self.nodes[:: max(1, len(self) // _CHECKED_NODES)]
-        same = measure.points.dimension == self.points.shape[1] and self.indices.max(initial=0) < len(measure.points)
+        rows, dimension = measure.points.shape
+        same = dimension == nodes.points.shape[1] and self.nodes.indices.max(initial=0) < rows
         if same and len(nodes):
             error = np.linalg.norm(measure.distortion_at(nodes.points) - nodes.distortion)
             same = np.allclose(take(measure.points, nodes.indices), nodes.points, rtol=1e-6, atol=0)

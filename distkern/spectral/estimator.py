@@ -162,6 +162,7 @@ class KernelSpectrum(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         with single_threaded_blas():
             spectrum = fit_spectrum(operator, settings)
         self._adopt(_Fitted(spectrum, operator.centred, points.columns, points.scaling, {}))
+        self._protect(*operator.inputs)
         self._warn(operator)
         return self
 
@@ -191,6 +192,7 @@ class KernelSpectrum(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
     @resumable
     def transform(self, X: PointsLike, out: Destination | None = None, *, overwrite: bool = False) -> Any:
         """φ at each row, (rows, n_components) in float64. With `out`, they are streamed into that Zarr array."""
+        self._check_apart(out)
         targets, options = self._targets(X), self.storage_options
         shape = (len(targets), len(self.eigenvalues_))
         output = open_output(out, shape, "eigenfunctions", [targets], overwrite=overwrite, storage_options=options)
@@ -229,6 +231,7 @@ class KernelSpectrum(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
     def save(self, path: Any, *, overwrite: bool = False, storage_options: dict[str, Any] | None = None) -> None:
         """Writes the fitted estimator to a Zarr group, which `distkern.load` reads."""
         check_is_fitted(self)
+        self._check_apart(path)
         parameters = self._saved_parameters()
         if not isinstance(self.landmarks, str | Saveable):
             parameters["landmarks"] = self.landmarks_

@@ -15,7 +15,7 @@ from scipy import linalg
 
 from distkern.arrays import Array, to_host
 from distkern.data import Points, as_targets, labelled
-from distkern.devices.cpu.columns import fill_columns, kernel_columns
+from distkern.devices.cpu.rows import fill_row, kernel_rows, new_row
 from distkern.engine import Block, Draw, fold, take
 from distkern.kernels import Kernel
 from distkern.quadrature.goal import Goal
@@ -66,7 +66,8 @@ def energy_sample(operator: Operator, pool: Array, count: int) -> Landmarks:
     """Adds the row with the largest g - Sv, then sets the scale of v and the new weight to minimise D."""
     distortion, peak = operator.measure.distortion_at(pool), operator.peak**2
     weights, sums, size = np.zeros(len(pool)), np.zeros(len(pool)), 0
-    with kernel_columns(operator.measure.squared, pool) as columns:
+    with kernel_rows(operator.measure.squared, pool) as matrix:
+        column = new_row(matrix, len(pool))
         for _ in range(_ENERGY_STEPS * count):
             row = int(np.argmax(distortion - sums))
             # v is at its best scale, where v'Sv = g'v.
@@ -81,11 +82,11 @@ def energy_sample(operator: Operator, pool: Array, count: int) -> Landmarks:
             step = (distortion[row] - sums[row]) / curvature
             if step * share >= 1:
                 break
-            fill_columns(columns, row, -1)
+            fill_row(matrix, row, column)
             size += weights[row] == 0
             weights *= 1 - step * share
             weights[row] += step
-            sums = (1 - step * share) * sums + step * columns.first[: len(pool)]
+            sums = (1 - step * share) * sums + step * column[: len(pool)]
     return Landmarks(pool[weights > 0], weights[weights > 0])
 
 

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from distkern.arrays import Array, to_host
+from distkern.arrays import Array, module_of, on_gpu, to_host
 from distkern.data import PointsLike, Reading, as_points, as_weights, open_output
 from distkern.devices import SINGLE_TOLERANCE
 from distkern.engine import take
@@ -79,6 +79,10 @@ class KernelOperator(LinearOperator):  # type: ignore[misc]
             self._survey = replace(
                 found.survey, far_sources=far, far_targets=far, probes=far[np.arange(0)], multiplicities=np.ones(0)
             )
+
+    def dot(self, x: Any) -> Any:
+        """The product `operator @ x`, which is CuPy for CuPy."""
+        return module_of(x).asarray(super().dot(to_host(x))) if on_gpu(x) else super().dot(x)
 
     def _matmat(self, vectors: Any) -> Array:
         if np.iscomplexobj(vectors):

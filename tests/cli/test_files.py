@@ -67,3 +67,9 @@ def test_info_says_whether_a_store_or_result_is_whole(run, store, tmp_path):
     )
     assert "status: unknown: 1 of 2" in run(f"info {store([0.0, 1], chunks=(1,))}")
     assert "no Zarr store" in run("info typo", 1)
+
+
+@pytest.mark.parametrize("command", ["sum a.csv", "thin a.csv 2"])
+def test_a_name_that_promises_another_format_makes_no_folder(command, run, tmp_path):
+    assert "named like a file" in run(f"{command} -o result.json", 1)
+    assert [path.name for path in tmp_path.iterdir()] == ["a.csv"]

@@ -282,7 +282,7 @@ def test_no_square_matrix_is_formed(rng):
         ({"size": 2.5}, TypeError, "whole number"),
         ({"weights": np.arange(3000) < 4}, ValueError, "4 rows that have weight"),
         ({"weights": np.arange(3000.0)[::-1] - 1}, ValueError, "-1 at row 2999"),
-        ({"weights": np.zeros(3000)}, ValueError, "add up to 0"),
+        ({"weights": np.zeros(3000)}, ValueError, "zero for every row"),
         ({"weights": np.ones((3000, 2))}, ValueError, r"must be \(3000,\)"),
         ({"method": "fast"}, ValueError, r"auto, kt, compress\+\+"),
         ({"halver": "coin"}, ValueError, "gram-schmidt"),

@@ -71,6 +71,8 @@ def test_a_file_as_people_save_it_gives_the_clean_numbers(form, file):
         ("x\n1,5\n2,5\n", {"decimal": ","}, [[1.5], [2.5]]),
         ("100 200\n300 400\n", {"decimal": "."}, [[100, 200], [300, 400]]),
         ("0,1\n0.5,1.5\n2.5,3.5\n", {"header": 1}, [[0.5, 1.5], [2.5, 3.5]]),
+        ("0,1,2\n7,3,9\n4,4,1\n", {"header": 1}, [[7, 3, 9], [4, 4, 1]]),
+        ("2019,2020,2021\n7,3,9\n", {"header": 0}, [[2019, 2020, 2021], [7, 3, 9]]),
         ("Depths\n5 m down\n1\n2\n3\n", {"header": 2}, [[1], [2], [3]]),
         ("who,Ada\nname,x\na,1\nb,2\n", {"header": 2}, [[1], [2]]),
         ("é,x\nà,1\n".encode("latin-1"), {"encoding": "latin-1"}, [[1]]),
@@ -98,6 +100,31 @@ def test_a_bad_row_beyond_the_sample_is_named(ending, message, file, out):
     with pytest.raises(ValueError, match=message):
         dk.ingest(file("x,y,note\n" + "1,2,a\n" * 3000 + ending + "1,2,a\n"), out, blanks="raise")
     assert not out.exists()
+
+
+@pytest.mark.parametrize("name", ["table.csv", "table.csv.gz"])
+@pytest.mark.parametrize(
+    ("odd", "read"),
+    [("", []), (",", []), ("7,", [[7, np.nan]]), ("7", [[7, np.nan]]), ('"1,234.5",n/a', [[1234.5, np.nan]])],
+)
+def test_an_odd_row_among_plain_numbers_loses_and_repeats_nothing(odd, read, name, file, out, monkeypatch):
+    monkeypatch.setattr("distkern.data.files.plain._BLOCK_BYTES", 4096)
+    rows = np.arange(12_000).reshape(-1, 2) / 4
+    lines = [f"{x},{y}" for x, y in rows]
+    text = "\n".join(["x,y", *lines[:4000], odd, *lines[4000:]]).encode()
+    array = dk.ingest(file(gzip.compress(text) if name.endswith("gz") else text, name), out)
+    np.testing.assert_array_equal(array[:], [*rows[:4000], *read, *rows[4000:]])
+
+
+@pytest.mark.parametrize("cell", ["1_0", "inf", "1700000000000000001", "0x10"])
+def test_a_bad_cell_among_plain_numbers_is_named(cell, file, out, monkeypatch):
+    monkeypatch.setattr("distkern.data.files.plain._BLOCK_BYTES", 4096)
+    with pytest.raises(ValueError, match=f"'{cell}' at row 3000, column 'y'"):
+        dk.ingest(file("x,y\n" + "1,2\n" * 3000 + f"1,{cell}\n"), out)
+
+
+def test_a_numeric_header_below_an_empty_line_is_no_data(file, out):
+    assert dk.ingest(file("\n0,1\n5,6\n"), out, header=1)[:].tolist() == [[5, 6]]
 
 
 @pytest.mark.usefixtures("small_budget")

@@ -39,7 +39,7 @@ def polynomial(x, y, w):
     return dk.TrigonometricPolynomial(np.array([[1, 0, -2], [3, 5, 0]]), np.array([1, 2j]))(x % 1)
 
 
-# These give a row for each input row, and so CuPy for CuPy.
+# These give rows of the input, or one for each, and so CuPy for CuPy.
 ROW_CALLS = {
     **{f"sum-{method}": summed(method) for method in ("exact", "auto", "sliced", "fourier", "landmarks")},
     "sum-features": summed(dk.Features(64)),
@@ -57,9 +57,11 @@ ROW_CALLS = {
     "flow-energy": flow(dk.Riesz(), dk.Sliced(8)),
     "spectrum": spectrum,
     "polynomial": polynomial,
+    "operator": lambda x, y, w: dk.KernelOperator(x, kernel=KERNEL) @ w,
+    "quadrature-weights": lambda x, y, w: dk.sparsify(x, kernel=KERNEL, mass=0.3).merge(3).rescaled().weights,
+    "quadrature-points": lambda x, y, w: dk.sparsify(x, kernel=KERNEL, mass=0.3).merge(3).points,
 }
 CALLS = ROW_CALLS | {
-    "operator": lambda x, y, w: dk.KernelOperator(x, kernel=KERNEL) @ W,
     "mmd": lambda x, y, w: dk.mmd(x, y, kernel=KERNEL, x_weights=w).squared,
     "mmd-approximate": lambda x, y, w: dk.mmd(x, y + 1, kernel=dk.Riesz(), rtol=1e-2).squared,
     "mmd-test": lambda x, y, w: dk.mmd_test(x, y, kernel=KERNEL, permutations=19).pvalue,

@@ -149,7 +149,7 @@ def test_columns_are_matched_by_name_and_the_result_is_saved(rng, tmp_path):
         ({"X": [0], "unbiased": True}, "X has one"),
         ({"y_weights": [0, 3], "unbiased": True}, "Y has one"),
         ({"x_weights": [1, -1, 1]}, "x_weights is -1 at row 1, but must not be negative"),
-        ({"y_weights": [0, 0]}, "y_weights adds up to 0"),
+        ({"y_weights": [0, 0]}, "y_weights is zero for every row"),
         ({"x_weights": [1, 1]}, r"x_weights has shape \(2,\)"),
         ({"Y": [0, np.nan]}, "Y has a NaN at row 1"),
         ({"Y": [[0, 1]]}, "same number of columns"),

@@ -6,7 +6,11 @@ import pytest
 import zarr
 
 import distkern as dk
-from distkern.engine import map_items
+from distkern.config import DEFAULTS
+from distkern.data import as_points
+from distkern.devices import current_device
+from distkern.devices.cuda.opening import find_cupy
+from distkern.engine import Work, fold, map_items
 from tests import oracle
 
 
@@ -49,3 +53,20 @@ def test_a_workers_error_reaches_the_caller_and_a_changed_store_is_read_anew(sto
 def test_a_call_inside_a_task_does_not_wait_for_the_cluster(cluster):
     futures = cluster.map(lambda n: dk.kernel_sum(np.zeros(n), kernel=dk.Gaussian(1)).values[0], [20_000, 20_001])
     assert cluster.gather(futures) == [20_000, 20_001]
+
+
+def test_a_short_pass_stays_on_the_client_and_a_long_one_does_not(cluster):
+    points = as_points(np.zeros(10_000))
+    with dask.config.set({"distkern.short-pass": DEFAULTS["short-pass"]}):
+        short, long = (fold(lambda _: [os.getpid()], [points], Work("pid", seconds)) for seconds in (2e-6, 2e-5))
+    assert len(short) > 1
+    assert set(short) == {os.getpid()}
+    assert os.getpid() not in long
+
+
+@pytest.mark.skipif(not isinstance(find_cupy(), str), reason="needs a machine without a GPU")
+def test_only_the_workers_of_a_gpu_cluster_need_a_card(cluster):
+    with dask.config.set({"distkern.device": "cuda"}):
+        assert dk.kernel_sum([0, 0], kernel=dk.Gaussian(1)).values.tolist() == [2, 2]
+        with pytest.raises(RuntimeError, match="cuda"):
+            map_items(lambda _: current_device().name, range(2), "device")

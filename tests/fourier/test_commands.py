@@ -64,7 +64,7 @@ def test_a_store_holds_its_target_in_a_column(table, store):
 def test_mistakes_are_named_and_nothing_is_lost(table):
     assert "lacks the columns ['cost']" in run("fit t.csv --target cost -o m.zarr", 1).stderr
     assert "holds text" in run("fit t.csv --target kind --task regression -o m.zarr", 1).stderr
-    run("fit t.csv --target price -o t.csv --overwrite", 2)
+    run("fit t.csv --target price -o t.csv --overwrite", 1)
     run("fit t.csv --target price --terms 5 -o m.zarr")
     assert "already exists" in run("fit t.csv --target x -o m.zarr", 1).stderr
     assert "overlaps" in run("predict m.zarr t.csv -o m.zarr --overwrite", 1).stderr

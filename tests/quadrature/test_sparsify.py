@@ -186,7 +186,7 @@ def test_extra_constraints_hold_with_exact_zeros(points, goal):
         ({"direction": [1, 0, 1]}, "direction is 0 at row 1"),
         ({"direction": [1, 1]}, r"direction has shape \(2,\)"),
         ({"weights": [1, 1, -2]}, "weights is -2 at row 2"),
-        ({"weights": [0, 0, 0]}, "all zero"),
+        ({"weights": [0, 0, 0]}, "zero for every row"),
         ({"solver": "osqp"}, "solver must be one of"),
         ({"solver": "exchange", "constraints": list}, "constraints need"),
         ({"constraints": lambda v: [v <= 0.01]}, "infeasible"),

@@ -49,7 +49,7 @@ def test_even_a_rough_approximation_is_one_symmetric_matrix(method, points, rng)
 
 def test_the_set_up_is_done_once(points, store, monkeypatch):
     operator = dk.KernelOperator(store(points), kernel=dk.Gaussian("median"), method="landmarks", rtol=1e-4)
-    for name in ("approximate.survey", "landmarks.interpolation.Interpolation.at", "checks.sample"):
+    for name in ("approximate.survey", "landmarks.interpolation.Interpolation.at", "scales.sample"):
         monkeypatch.setattr(f"distkern.sums.{name}", None)
     vector = np.ones(1100) + 1j * np.arange(1100)
     assert oracle.relative_error(operator @ vector, oracle.matrix(operator.kernel, points, points) @ vector) < 1e-4

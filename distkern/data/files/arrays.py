@@ -14,8 +14,8 @@ from numpy.lib import format as npy
 
 from distkern.arrays import Array
 from distkern.data.files.finding import File, format_of
-from distkern.data.files.table import BATCH_CELLS, Layout, Table, float_type
-from distkern.data.points import table_shape
+from distkern.data.files.table import BATCH_CELLS, Layout, Table
+from distkern.data.points import float_type, table_shape
 from distkern.data.staging import scratch_folder
 
 

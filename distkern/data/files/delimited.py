@@ -2,11 +2,12 @@
 
 import glob
 import logging
+import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from decimal import Decimal
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import duckdb
@@ -18,8 +19,10 @@ from distkern.arrays import Array
 from distkern.data.files.finding import File
 from distkern.data.files.headers import Rows, find_decimal_mark, find_heading, numeric_columns
 from distkern.data.files.numerals import is_numeral, marks_for, parse, without_blanks
+from distkern.data.files.plain import NotPlainError, plain_rows
 from distkern.data.files.table import BATCH_CELLS, Layout, Table
 from distkern.data.files.writing import UNGUARD
+from distkern.data.points import LARGEST_EXACT_INTEGER
 from distkern.data.remote import is_url, redacted
 
 logger = logging.getLogger("distkern")
@@ -32,11 +35,14 @@ _SETTINGS: dict[str, Any] = {
     "autoload_known_extensions": False,
     "temp_directory": "",
     "threads": 1,
+    "enable_external_file_cache": False,
 }
+# Four times the longest line that DuckDB takes. Its default is read whole even for a sample, and misses the caches.
+_BUFFER = f"buffer_size={2**23}"
 # Nothing is skipped, and an apostrophe or a # is ordinary text: each guess would lose rows when it is wrong.
 _READING = (
     "header=false, skip=0, comment='', quote='\"', escape='\"', null_padding=true, "
-    "allow_quoted_nulls=false, hive_partitioning=false, encoding=$encoding, strict_mode=$strict"
+    "allow_quoted_nulls=false, hive_partitioning=false, encoding=$encoding, strict_mode=$strict, " + _BUFFER
 )
 _SNIFF = (
     "select Delimiter, len(Columns) "
@@ -44,13 +50,19 @@ _SNIFF = (
 )
 _LINES = (
     "from read_csv($path, auto_detect=false, header=false, delim=chr(31), quote='', escape='', encoding=$encoding, "
-    "strict_mode=$strict, hive_partitioning=false, columns={'line': 'VARCHAR'})"
+    f"strict_mode=$strict, hive_partitioning=false, {_BUFFER}, columns={{'line': 'VARCHAR'}})"
 )
 _FAULTS = (duckdb.Error, OSError, pa.ArrowException)
 _DELIMITERS = ",;\t| "
 _GLUED = re.compile(r"\d[,;\t|]|[,;\t|] ?[-\d]")
 # A column with a smaller share of whole numbers is a column of codes, and otherwise its text is a bad cell.
 _NUMBER_SHARE = 0.9
+
+
+@cache
+def _shared_database(process: int) -> Any:
+    """Starting one takes longer than reading a small file. A forked child starts its own."""
+    return duckdb.connect(config=_SETTINGS)
 
 
 def _one_or_two(where: str, line: str) -> ValueError:
@@ -79,6 +91,12 @@ class TextTable(Table):
         if self._skipped > bool(self.names):
             logger.warning("%s: the data starts after %d rows of titles and names.", file.name, self._skipped)
         self._describe(data, layout.decimal)
+        self._plain = (
+            self._mark == "."
+            and self._encoding == "utf-8"
+            and len(self.numeric) == self.width
+            and self._skipped <= self._starts_at_once
+        )
         self._row_bytes = np.mean([len(",".join(row)) + 1 for row in rows])
 
     def expected_rows(self) -> int:
@@ -98,9 +116,11 @@ class TextTable(Table):
     @contextmanager
     def _database(self) -> Iterator[Any]:
         try:
-            with duckdb.connect(config=_SETTINGS) as database:
+            # A file system, with its credentials, is registered with a whole database.
+            remote = is_url(self.file.name)
+            with duckdb.connect(config=_SETTINGS) if remote else _shared_database(os.getpid()).cursor() as database:
                 database.execute("set enable_progress_bar = false")  # It would be printed among the results.
-                if is_url(self.file.name):
+                if remote:
                     database.register_filesystem(self.file.files)
                 yield database
         except _FAULTS as error:
@@ -118,11 +138,9 @@ class TextTable(Table):
 
     def _recognise(self, database: Any, decimal: str | None) -> Rows:
         """DuckDB's delimiter, unless a title or decimal commas misled it: the data lacks it, or cells stay stuck."""
-        lines = [
-            line.strip(" ")
-            for (line,) in self._query(database, f"{_LINES} limit {_SAMPLE_ROWS}").fetchall()
-            if line and line.strip()
-        ]
+        first = [line or "" for (line,) in self._query(database, f"{_LINES} limit {_SAMPLE_ROWS}").fetchall()]
+        lines = [line.strip(" ") for line in first if line.strip()]
+        self._starts_at_once = any(map(str.isalnum, "".join(first[:1])))
         body = lines[len(lines) // 2 :]
         self._counts = {mark: max((line.count(mark) for line in lines), default=0) for mark in _DELIMITERS}
         common = [mark for mark in _DELIMITERS if body and 2 * sum(mark in line for line in body) >= len(body)]
@@ -164,12 +182,8 @@ class TextTable(Table):
 
     def _one_column_of_commas(self, rows: Rows, decimal: str | None) -> bool:
         """Whether rows such as 1,5 are one number each. A header of two names, or any other cell, rules that out."""
-        data = [row for row in rows if is_numeral(row[0]) or row[-1]]
-        if (
-            self._used != 2
-            or not data
-            or not all(re.fullmatch(r"-?\d+([. \xa0]\d{3})*,(\d+([eE][+-]?\d+)?)?", ",".join(r)) for r in data)
-        ):
+        data = [row for row in rows if is_numeral(row[0]) or row[-1]] if self._used == 2 else []
+        if not data or not all(re.fullmatch(r"-?\d+([. \xa0]\d{3})*,(\d+([eE][+-]?\d+)?)?", ",".join(r)) for r in data):
             return False
         if decimal is not None:
             return decimal == ","
@@ -265,7 +279,7 @@ class TextTable(Table):
                 advice += " If that row is the header, pass header= (--header)."
             raise self._refuse(cells, row, column, start, f"which is not a number. {advice}")
         values: Array = parsed.to_numpy(zero_copy_only=False)
-        for row in np.flatnonzero(np.abs(values) >= 2**53).tolist():
+        for row in np.flatnonzero(np.abs(values) >= LARGEST_EXACT_INTEGER).tolist():
             cell = cells[row].as_py().strip()
             # Programs print a large float with up to 17 digits, and then zeros.
             if np.isinf(values[row]) or (cell.lstrip("-").isdecimal() and int(cell) not in _spellings(values[row])):
@@ -274,7 +288,15 @@ class TextTable(Table):
         return values
 
     def numbers(self, columns: list[int]) -> Iterator[Array]:
+        done = 0
+        if self._plain:
+            with suppress(NotPlainError):
+                for values in plain_rows(self.file, self._delimiter, self.width, self._skipped):
+                    done += len(values)
+                    yield values if columns == self.numeric else values[:, columns]
+                return
         for start, batch in self._batches():
+            batch, start = batch[max(0, done - start) :], max(start, done)
             yield np.array([self._floats(batch[column], column, start) for column in columns]).T
 
     def mixed(self, text: Collection[int]) -> dict[int, Any]:

@@ -6,12 +6,15 @@ Nothing that could be a row of data is skipped. What would be a guess is refused
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import filterfalse, islice, pairwise
 
 from distkern.data.files.numerals import is_blank, is_numeral, marks_for
 
 Rows = list[list[str]]
 _UNIT = re.compile(r"[(\[].*[)\]]|")
+
+# So many cells decide whether a column holds numbers, and which decimal mark a file has.
+_VOTES = 200
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Heading:
 
 def numeric_columns(rows: Rows) -> list[int]:
     """The columns in which at least half of what is written was meant as a number. An empty column is among them."""
-    written = [[cell for cell in column if not is_blank(cell)] for column in zip(*rows, strict=True)]
+    written = [list(islice(filterfalse(is_blank, column), _VOTES)) for column in zip(*rows, strict=True)]
     return [i for i, cells in enumerate(written) if 2 * sum(map(is_numeral, cells)) >= len(cells)]
 
 
@@ -77,7 +80,11 @@ def find_heading(rows: Rows, where: str, header: int | None) -> Heading:
         if not rows[top][0] and all(row[0] for row in rows[top + 1 :]) and len(rows) > top + 1:
             return Heading(_names(rows[top]), top + 1)
         below = [row[i] for row in rows[top + 1 :] for i in numeric if rows[top][i]]
-        if len(below) > 3 and not any(cell.lstrip("-").isdecimal() for cell in below):
+        fractions = len(below) > 3 and not any(cell.lstrip("-").isdecimal() for cell in below)
+        # Above whole numbers, positions or years are unlikely as data, unless the next row counts upwards too.
+        cells = [rows[top][i] for i in numeric if rows[top][i]]
+        alone = not any(_counts_upwards(row, numeric) for row in rows[top + 1 : top + 2])
+        if fractions or (below and alone and len(cells) > 2 and (cells[0] == "0" or 1900 <= int(cells[0]) <= 2100)):
             raise ValueError(
                 f"The row {rows[top]} of {where} could be names or data. "
                 f"Pass header={top + 1} (--header {top + 1}) for names, or header=0 for data."
@@ -114,13 +121,13 @@ def _chosen(rows: Rows, named: list[int], numeric: list[int], used: list[int], w
 
 def find_decimal_mark(cells: list[str], delimiter: str, where: str) -> str:
     """The mark that the cells prove, else the one that goes with the delimiter."""
-    readings = [marks_for(cell) for cell in cells]
-    proofs = Counter(marks[0] for marks in readings if len(marks) == 1)
+    marked = [cell for cell in cells if "." in cell or "," in cell]
+    proofs = Counter(islice((marks[0] for marks in map(marks_for, marked) if len(marks) == 1), _VOTES))
     if proofs:
         return proofs.most_common(1)[0][0]
     usual, other = (",", ".") if delimiter == ";" else (".", ",")
-    for cell, marks in zip(cells, readings, strict=True):
-        if marks and other in cell:
+    for cell in marked:
+        if other in cell and marks_for(cell):
             raise ValueError(
                 f"In {where}, {cell!r} could be a fraction or thousands. "
                 'Pass decimal="." or decimal="," (--decimal) to name the decimal mark.'

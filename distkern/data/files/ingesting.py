@@ -19,6 +19,7 @@ from distkern.config import memory_budget
 from distkern.data.calls import resumable
 from distkern.data.claims import claim
 from distkern.data.columns import positions
+from distkern.data.direct import write_rows
 from distkern.data.files.finding import names_files
 from distkern.data.files.moments import Moments
 from distkern.data.files.reading import Columns, Source
@@ -37,7 +38,7 @@ class _Rechunked:
     """A Zarr array as a source. It is read by whole chunks, however large."""
 
     def __init__(self, place: Any, columns: Columns, storage_options: dict[str, Any] | None) -> None:
-        points = open_stored(place, "files", "raise", storage_options if is_url(place) else None, any_chunks=True)
+        points = open_stored(place, "files", "raise", storage_options, any_chunks=True)
         if columns is not None:
             points = points.reordered(positions(columns, points.columns, points.dimension, points.location))
         self._points = replace(points, allow_nan=True)
@@ -80,10 +81,10 @@ def _write(
     array = writing(where, lambda: create_array(place, shape, rows, source.dtype, attributes, storage_options))
     stop = 0
     for chunk in itertools.chain([first], chunks):
-        span, values, stop = slice(stop, stop + len(chunk)), chunk.reshape(-1, *across), stop + len(chunk)
+        start, stop = stop, stop + len(chunk)
         if len(chunk) < rows:
             array = _cut(array, stop)
-        writing(where, partial(array.__setitem__, span, values))
+        writing(where, partial(write_rows, array, start, chunk.reshape(-1, *across)))
     return _cut(array, stop)
 
 
@@ -96,7 +97,7 @@ def _cut(array: Any, rows: int) -> Any:
 def _borrowed_scaling(
     place: Any, source: Source | _Rechunked, storage_options: dict[str, Any] | None
 ) -> dict[str, Any]:
-    other = open_node(place, storage_options if is_url(place) else None)
+    other = open_node(place, storage_options)
     found = {} if other is None else description(other)
     if not found.get("scaling"):
         raise ValueError(f"standardize names {location_of(place)}, which was not ingested with standardize=True.")
@@ -139,7 +140,7 @@ def _rewrite(array: Any, filler: Array | None, scaling: dict[str, Any] | None) -
             values = retrying(where, partial(array.__getitem__, span)).astype(np.float64)
             values = values if filler is None else np.where(np.isnan(values), filler, values)
             values = values if scaling is None else (values - scaling["offset"]) / scaling["scale"]
-            writing(where, partial(array.__setitem__, span, values))
+            writing(where, partial(write_rows, array, span.start, values))
             advance()
 
 
@@ -240,22 +241,17 @@ def ingest(
         raise TypeError("store must be a path, URL or Zarr store, in which the array is made for you.")
     layout = Layout.configured(header=header, decimal=decimal, encoding=encoding, array=array)
     source: Source | _Rechunked
-    if (
-        isinstance(files, list | tuple)
-        or names_files(files)
-        or open_node(files, storage_options if is_url(files) else None) is None
-    ):
+    if isinstance(files, list | tuple) or names_files(files) or open_node(files, storage_options) is None:
         source = Source(files, columns, layout, storage_options)
     else:
         source = _Rechunked(files, columns, storage_options)
     borrows = not isinstance(standardize, bool | None)
     scaling = _borrowed_scaling(standardize, source, storage_options) if borrows else None
-    options = storage_options if is_url(store) else None
-    claim(store, overwrite, [*source.locations, location_of(standardize) if borrows else None], options)
+    claim(store, overwrite, [*source.locations, location_of(standardize) if borrows else None], storage_options)
 
     with _replacing(locate(store)) as place:
-        _copy(source, place, options, blanks, standardize is True, scaling)
-    return open_node(store, options)
+        _copy(source, place, storage_options, blanks, standardize is True, scaling)
+    return open_node(store, storage_options)
 
 
 def points_of_files(source: Source, name: str, allow_nan: bool) -> Points:

@@ -78,7 +78,3 @@ class Table(ABC):
             name=self.file.name, shape=values.shape, dtype=dtype, columns=names, allow_nan=True, values=values
         )
         return rules.checked(values, start)
-
-
-def float_type(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
-    return np.dtype(np.float32 if all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in dtypes) else np.float64)

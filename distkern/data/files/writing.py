@@ -11,13 +11,13 @@ import numpy as np
 
 from distkern.arrays import on_gpu, to_host
 from distkern.data.files.finding import format_of
+from distkern.data.files.table import BATCH_CELLS
 from distkern.data.remote import is_url, redacted, retrying, writing
 from distkern.data.stores import locate
 
 # A spreadsheet runs a cell that starts like this as a formula, unless an apostrophe comes first.
 _FORMULA, _NUMBER = "[=+@\t\r-]", r"^[+-]?[0-9]+(\.[0-9]+)?$"
 UNGUARD = f"^'({_FORMULA})"
-_BATCH_CELLS = 2**20
 
 # Arrays of one length, of numbers or text, in memory or in Zarr. One of shape (n, k) has a tuple of k names, or one
 # name that is numbered from name_0.
@@ -40,7 +40,7 @@ def _batches(columns: Named, for_spreadsheets: bool) -> Iterator[Any]:
         for name, values in columns.items()
     }
     (rows,) = {values.shape[0] for values in arrays.values()}
-    step = max(1, _BATCH_CELLS // sum(int(np.prod(values.shape[1:])) for values in arrays.values()))
+    step = max(1, BATCH_CELLS // sum(int(np.prod(values.shape[1:])) for values in arrays.values()))
     for start in range(0, max(rows, 1), step):
         names: list[str] = []
         cells: list[Any] = []

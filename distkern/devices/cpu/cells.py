@@ -6,13 +6,13 @@ is replaced by its children or, for a leaf, by its exact sum. Arithmetic is floa
 """
 
 import math
-from typing import NamedTuple, cast
+from functools import partial
+from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from distkern.arrays import Array
-from distkern.compiling import F, cached, jit
+from distkern.compiling import jit, jit_reordered
 from distkern.devices.cpu.profiles import apply_profile
 from distkern.devices.cpu.tiles import aligned_zeros
 from distkern.devices.cpu.vectors import Memory, Value, Variable, emitted, loop
@@ -55,10 +55,7 @@ class Tree(NamedTuple):
     constants: Array
 
 
-def _inner(function: F) -> F:
-    """As `jit_reordered`, for a loop that allocates nothing. Counting references to the tree would double its time."""
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}, "_nrt": False}
-    return cast(F, cached(numba.njit, function, **options))
+_inner = partial(jit_reordered, counted=False)
 
 
 @emitted

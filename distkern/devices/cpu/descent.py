@@ -7,13 +7,12 @@ between m k(q̄) (Jensen) and m times the chord from a to b at q̄. A closed box
 import functools
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from distkern.arrays import Array
-from distkern.compiling import cached, jit_reordered
+from distkern.compiling import jit, jit_reordered
 from distkern.devices.cpu.profiles import CompiledProfile, apply_profile
 from distkern.devices.cpu.tiles import ROW_BLOCK, aligned_zeros
 from distkern.devices.cpu.vectors import Memory, Value, Variable, emitted, loop
@@ -163,8 +162,7 @@ def descend(
     return sums, parents, leaves
 
 
-# Without reference counts, which Numba cannot prune from these loops, and which would be most of their cost.
-@functools.partial(cached, numba.njit, nogil=True, error_model="numpy", _nrt=False)
+@functools.partial(jit, counted=False)
 def _descend(
     layout: Layout,
     scratch: tuple[tuple[Array, ...], ...],

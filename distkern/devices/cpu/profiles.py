@@ -6,6 +6,7 @@ The pair loops take that function's address, so they are compiled once, and a ne
 import ctypes
 import hashlib
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import pairwise
@@ -112,6 +113,22 @@ class CompiledProfile:
             raise self.failures[0]
 
 
+def called_back(function: Callable[[Any, int], None], dtype: np.dtype[Any]) -> CompiledProfile:
+    """A Python function of a pointer and a number, in the form of a profile. Once it has raised, it is not called."""
+    failures: list[BaseException] = []
+    pointer = ctypes.POINTER(np.ctypeslib.as_ctypes_type(dtype))
+
+    def call_back(tile: Any, number: int, _: Any) -> None:
+        try:
+            if not failures:
+                function(tile, number)
+        except BaseException as error:  # An exception cannot cross compiled code.
+            failures.append(error)
+
+    wrapped = ctypes.CFUNCTYPE(None, pointer, ctypes.c_int64, pointer)(call_back)
+    return CompiledProfile(ctypes.cast(wrapped, ctypes.c_void_p).value or 0, np.zeros(1, dtype), wrapped, failures)
+
+
 def compile_profile(kernel: Kernel, form: Form, factor: float, dtype: np.dtype[Any]) -> CompiledProfile:
     """The function that replaces each entry r² of a tile by `form`(factor · r²)."""
     formula = kernel.formula(form)
@@ -123,16 +140,9 @@ def compile_profile(kernel: Kernel, form: Form, factor: float, dtype: np.dtype[A
                 function.address, np.concatenate([[factor], formula.constants], dtype=dtype), function, []
             )
 
-    failures: list[BaseException] = []
-    pointer = ctypes.POINTER(np.ctypeslib.as_ctypes_type(dtype))
-
-    def call_back(tile: Any, count: int, _: Any) -> None:
+    def apply(tile: Any, count: int) -> None:
         values = np.ctypeslib.as_array(tile, (count,))
-        try:
-            with np.errstate(all="ignore"):
-                values[:] = np.nan if failures else getattr(kernel, form)(values * factor)
-        except BaseException as error:  # An exception cannot cross compiled code.
-            failures.append(error)
+        with np.errstate(all="ignore"):
+            values[:] = getattr(kernel, form)(values * factor)
 
-    function = ctypes.CFUNCTYPE(None, pointer, ctypes.c_int64, pointer)(call_back)
-    return CompiledProfile(ctypes.cast(function, ctypes.c_void_p).value or 0, np.zeros(1, dtype), function, failures)
+    return called_back(apply, dtype)

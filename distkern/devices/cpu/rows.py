@@ -1,6 +1,5 @@
 """Single rows of a kernel matrix, for compiled loops that learn only from one row which row they need next."""
 
-import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -9,11 +8,12 @@ import numpy as np
 
 from distkern.arrays import Array
 from distkern.compiling import jit
+from distkern.devices.base import DOUBLE_TOLERANCE
 from distkern.devices.cpu.device import CpuDevice, Pairs
-from distkern.devices.cpu.profiles import apply_profile
+from distkern.devices.cpu.profiles import apply_profile, called_back
 from distkern.devices.cpu.tiles import aligned_zeros
 from distkern.devices.cpu.vectors import PANEL_BYTES, REGISTER_BYTES, Memory, Value, Variable, emitted, loop
-from distkern.devices.frames import choose_frame
+from distkern.devices.frames import DOUBLE, choose_frame
 from distkern.kernels import Kernel
 
 # Rows are padded to a multiple of this, which is whole panels in either precision.
@@ -40,7 +40,7 @@ def stored_rows(matrix: Array) -> Rows:
 
 
 @contextmanager
-def kernel_rows(kernel: Kernel, points: Array, tolerance: float) -> Iterator[Rows]:
+def kernel_rows(kernel: Kernel, points: Array, tolerance: float = DOUBLE_TOLERANCE) -> Iterator[Rows]:
     """The rows of K(points, points), each computed when it is asked for."""
     points = CpuDevice().place(points)
     frame = choose_frame(kernel, points, points, tolerance)
@@ -55,19 +55,13 @@ def kernel_rows(kernel: Kernel, points: Array, tolerance: float) -> Iterator[Row
 @contextmanager
 def called_rows(row: Callable[[int], Array], count: int) -> Iterator[Rows]:
     """Rows of this length from a Python function of the row number."""
-    failures: list[BaseException] = []
-    pointer = ctypes.POINTER(ctypes.c_double)
 
-    def call_back(out: Any, index: int, _: Any) -> None:
-        try:
-            np.ctypeslib.as_array(out, (count,))[:] = 0 if failures else row(index)
-        except BaseException as error:  # An exception cannot cross compiled code.
-            failures.append(error)
+    def fill(out: Any, index: int) -> None:
+        np.ctypeslib.as_array(out, (count,))[:] = row(index)
 
-    function = ctypes.CFUNCTYPE(None, pointer, ctypes.c_int64, pointer)(call_back)
-    yield stored_rows(np.empty((0, 0)))._replace(address=ctypes.cast(function, ctypes.c_void_p).value or 0)
-    if failures:
-        raise failures[0]
+    called = called_back(fill, DOUBLE)
+    yield stored_rows(np.empty((0, 0)))._replace(address=called.address)
+    called.check()
 
 
 @emitted
@@ -87,12 +81,13 @@ def _row_distances(
 
 @jit
 def new_row(rows: Rows, length: int) -> Array:
-    return aligned_zeros(length, rows.constants)
+    """Room for a row of this length, padded."""
+    return aligned_zeros(length + -length % PADDING, rows.constants)
 
 
 @jit
 def fill_row(rows: Rows, index: int, out: Array) -> None:
-    """Writes a row to the start of `out`, whose length is a multiple of `PADDING`."""
+    """Writes a row to the start of `out`, which `new_row` made."""
     if len(rows.matrix):
         stored = rows.matrix[index]
         for column in range(len(stored)):
