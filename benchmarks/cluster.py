@@ -45,7 +45,7 @@ def rates(folder, quick):
         def seconds(sources, out=None, targets=targets, method=method):
             dk.kernel_sum(np.asarray(sources[:60_000]), targets, kernel=KERNEL, method=method)
             arguments = {"kernel": KERNEL, "method": method, "out": out, "overwrite": True}
-            return timed(lambda: dk.kernel_sum(sources, targets, **arguments), repeats=1, warm=False)[0]
+            return timed(lambda: dk.kernel_sum(sources, targets, **arguments), repeats=1 if quick else 3, warm=False)[0]
 
         times = [seconds(store[:])]
         for workers in (1, 2):

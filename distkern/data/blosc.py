@@ -3,6 +3,7 @@
 from typing import Any
 
 import zarr
+from zarr.codecs import BloscCodec
 from zarr.storage import StorePath, WrapperStore
 
 # Where a chunk's header gives its compressed length.
@@ -13,7 +14,7 @@ def ends_in_blosc(array: Any) -> bool:
     metadata = array.metadata
     if metadata.zarr_format == 2:
         return getattr(metadata.compressor, "codec_id", None) == "blosc"
-    return isinstance(metadata.codecs[-1], zarr.codecs.BloscCodec)
+    return isinstance(metadata.codecs[-1], BloscCodec)
 
 
 def check_length(content: Any) -> None:

@@ -47,7 +47,7 @@ def check_method(method: str | Method) -> None:
 
 
 def _index_block(index: DensityIndex, rtol: float, block: Block) -> Array:
-    return index.log_sums(to_host(block.arrays[0]), rtol, own_rows(block))
+    return index.query(block.arrays[0], rtol, own_rows(block), fall_back=False)[0]
 
 
 def _column(points: Points, function: Callable[[Array], Array]) -> Array:
@@ -116,7 +116,7 @@ class Density:
         if self.index is not None:
             step, work = partial(_index_block, self.index, self.rtol), self.index.work(self.rtol)
             check(work.seconds * count)
-            return lambda queries: queries.mapped(step, work)
+            return partial(self._mended, Fast(step, work))
         # Its survey reads every target.
         named: Any = as_method(method)
         estimate = named.estimate(

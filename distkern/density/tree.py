@@ -155,6 +155,17 @@ class Tree:
         wide = np.linalg.norm(self.levels[0].high - self.levels[0].low, axis=1) / 2 > widest
         return self._single._replace(wide=wide, centres=np.where(wide[:, None], 0.0, self._single.centres))
 
+    def _deviations(self) -> tuple[Array, Array]:
+        """For the offsets p of each leaf: at least their standard deviation in any direction, and that of |p|²."""
+        boxes = self.levels[0]
+        offsets, shares = self.leaves - boxes.mean[:, :, None], self.weights / boxes.mass[:, None]
+        radial = ((np.einsum("bdp,bdp->bp", offsets, offsets) - boxes.spread[:, None]) ** 2 * shares).sum(axis=1)
+        offsets *= np.sqrt(shares)[:, None]
+        covariances = offsets @ offsets.transpose(0, 2, 1) / (boxes.spread[:, None, None] + 1e-300)
+        # The fourth root of the sum of the eigenvalues' fourth powers is little more than the largest.
+        largest = boxes.spread * np.square(covariances @ covariances).sum(axis=(1, 2)) ** 0.25
+        return np.sqrt(largest), np.sqrt(radial)
+
     @cached_property
     def _double(self) -> Layout:
         grouped = zip(*(level.grouped() for level in self.levels), strict=True)
@@ -165,9 +176,13 @@ class Tree:
             above[first:start] = start * FAN + np.arange(start - first)
             below[above[first:start]] = np.arange(first, start)
             first = start
+        deviations = np.full((2, masses.size), np.inf)
+        if self.kernel.positive_definite:
+            deviations[:, : len(self.leaves)] = self._deviations()
+        spreads = np.stack([spreads, *deviations.reshape(2, -1, FAN)], axis=1)
         boxes, leaves = _aligned(np.stack([low, high, mean], axis=2), np.float64), self.leaves
         centres, wide = np.zeros(leaves.shape[:2]), np.ones(len(leaves), bool)
-        return Layout(boxes, masses.ravel(), spreads.ravel(), below, above, leaves, leaves, centres, wide, self.weights)
+        return Layout(boxes, masses.ravel(), spreads, below, above, leaves, leaves, centres, wide, self.weights)
 
     @cached_property
     def _single(self) -> Layout:

@@ -200,3 +200,13 @@ def test_bad_input_is_refused(large):
         large[2].log_sums(np.zeros((1, 2)), 0.1)
     with dask.config.set({"distkern.result-limit": "1kB"}), pytest.raises(MemoryError, match='method="auto"'):
         build(np.zeros(1000), STEEP)
+
+
+def test_an_index_that_cannot_help_is_not_tried(rng):
+    X, kernel = rng.normal(size=(140_000, 12)).astype(np.float32), dk.Gaussian(0.7)
+    density = dk.KernelDensity(1.0, kernel, "index", 1e-2, normalize=False).fit(X)
+    queries = rng.normal(size=(40, 12))
+    expected = np.log(oracle.sums(kernel, X, queries))
+    logs, evaluations = density._density.index.query(queries, 1e-2)
+    assert (evaluations == len(X)).all()
+    np.testing.assert_allclose([logs, density.score_samples(queries) + np.log(len(X))], [expected] * 2, atol=1e-2)

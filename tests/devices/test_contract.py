@@ -130,6 +130,17 @@ def test_log_sums_reach_far_tails_and_skip_rows(loops, dtype, rng):
 
 
 @precisions
+@pytest.mark.parametrize("scale", [0.7, (0.7, 3.0)])
+def test_log_sums_of_a_few_targets_over_many_sources(loops, dtype, scale, rng):
+    kernel, sources, log_weights = dk.Gaussian(scale), rng.normal(size=(9001, 2)).astype(dtype), rng.normal(size=9001)
+    targets, skipped = np.array([sources[9000], sources[4096], [40, -9]], dtype), np.array([9000, 4096, -1])
+    terms = log_weights - oracle.distances(kernel, targets, sources) ** 2 / 2
+    expected = special.logsumexp(np.where(np.arange(9001) == skipped[:, None], -np.inf, terms), axis=1)
+    values = loops.log_sums(kernel, sources, targets, log_weights, skipped=skipped)
+    np.testing.assert_allclose(to_host(values), expected, rtol=0, atol=PROMISE[dtype])
+
+
+@precisions
 def test_an_empty_log_sum_is_minus_infinity(loops, dtype):
     x = np.array([[0], [5]], dtype)
     assert to_host(loops.log_sums(dk.Epanechnikov(1.0), x[:1], x, np.zeros(1))).tolist() == [0, -np.inf]

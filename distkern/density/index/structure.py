@@ -21,6 +21,8 @@ from distkern.sums.exact import pair_seconds
 _MOST_SHARE, _ALWAYS_ALLOWED = 1 / 16, 8192
 # Laying the points out for the exact sum costs about as much as opening every cell for so many queries.
 _FEW = 16
+# So many of its own points show whether the index is of any use.
+_PILOT = 32
 # Entries that are moved between rows and groups at a time.
 _PIECE = 2**20
 _IN_TREE = ("centres", "moments", "links", "points", "weights", "samples", "savings")
@@ -89,12 +91,31 @@ class DensityIndex(Saveable, kind="density.index"):
         places[-1] = -1
         return places
 
+    @cached_property
+    def _verdicts(self) -> dict[float, bool]:
+        return {}
+
+    def _pays(self, tree: Tree, rtol: float, most: int) -> bool:
+        """Whether cells beat the exact sum at this tolerance. Its own points judge, so no query affects another."""
+        if rtol not in self._verdicts and most > _ALWAYS_ALLOWED:
+            places = np.flatnonzero(self.weights)
+            places = places[:: -(-len(places) // _PILOT)]
+            queries = CPU.place(self.points[places // GROUP, :, places % GROUP].astype(np.float64))
+            sums, evaluations = refine(tree, queries, np.arange(len(places)), places, rtol, most)
+            self._verdicts[rtol] = bool(np.mean(evaluations / most + np.isnan(sums)) < 1)
+        return self._verdicts.get(rtol, True)
+
     def log_sums(self, queries: Array, rtol: float, skipped: Array | None = None) -> Array:
         """log Σ w K(query, x) for each query; about 99% are within `rtol`. Query i leaves out row skipped[i]."""
         return self.query(queries, rtol, skipped)[0]
 
-    def query(self, queries: Array, rtol: float, skipped: Array | None = None) -> tuple[Array, Array]:
-        """As `log_sums`, with the number of distances, to points and to centres, that each query computed."""
+    def query(
+        self, queries: Array, rtol: float, skipped: Array | None = None, fall_back: bool = True
+    ) -> tuple[Array, Array]:
+        """As `log_sums`, with the number of distances, to points and to centres, that each query computed.
+
+        Without `fall_back`, a query that needs the exact sum may get NaN instead.
+        """
         queries = np.asarray(to_host(queries), np.float64)
         if queries.ndim != 2 or queries.shape[1] != self.dimension:
             raise ValueError(f"The queries have shape {queries.shape}, but must be (rows, {self.dimension}).")
@@ -113,15 +134,18 @@ class DensityIndex(Saveable, kind="density.index"):
             constants=profile.constants,
         )
         most, queries = max(int(_MOST_SHARE * len(self.weights)), _ALWAYS_ALLOWED), CPU.place(queries)
-        # Taking neighbours in turn keeps their cells in the cache, which halves the time.
-        sums, evaluations = refine(tree, queries, np.argsort(nearest_cells(tree, queries)), places, float(rtol), most)
+        sums, evaluations = np.full(len(queries), np.nan), np.zeros(len(queries), np.int64)
+        if self._pays(tree, float(rtol), most):
+            # Taking neighbours in turn keeps their cells in the cache, which halves the time.
+            order = np.argsort(nearest_cells(tree, queries))
+            sums, evaluations = refine(tree, queries, order, places, float(rtol), most)
         unsure = np.flatnonzero(np.isnan(sums))
         evaluations[unsure] += np.count_nonzero(self.weights)
         if 0 < len(unsure) <= _FEW:
             sums[unsure] = refine(tree, queries, unsure, places, 0.0, 2**62)[0][unsure]
         profile.check()
         logs, unsure = np.log(sums), np.flatnonzero(np.isnan(sums))
-        if len(unsure):
+        if len(unsure) and fall_back:
             logs[unsure] = self._exact(queries[unsure], places[unsure], rtol)
         return logs + math.log(self.weight_unit), evaluations
 

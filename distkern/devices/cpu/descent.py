@@ -1,7 +1,9 @@
 """Sums a kernel over a tree of boxes, opening the box of greatest uncertainty until what is left is negligible.
 
 For a profile k that is convex and falls in q, a box of mass m whose points have q in [a, b], with mean q̄, holds
-between m k(q̄) (Jensen) and m times the chord from a to b at q̄. A closed box counts as its lower bound.
+between m k(q̄) (Jensen) and m times the chord from a to b at q̄. If k is completely monotone and q has a variance
+of at most σ², the weight at a is also at most σ² / (σ² + (q̄ - a)²), with the rest beyond q̄ (Bennett). A closed box
+counts as its lower bound.
 """
 
 import functools
@@ -19,11 +21,12 @@ from distkern.devices.cpu.vectors import Memory, Value, Variable, emitted, loop
 
 # Boxes under one parent, which are bounded together.
 FAN = 16
-# Targets that share each leaf while it is in the cache. They go to the profile by words of a mask, a bit for each.
-_WORD, _WORDS = 16, 32
-_COMPANY = _WORD * _WORDS
+# Targets that share each leaf while it is in the cache. Each has a bit in the leaf's mask.
+_COMPANY = 512
+# Targets that go through a leaf together.
+_BATCH = 16
 # A target sums leaves of so many points at once, to learn the size of its sum. Later ones wait for its company.
-_EAGER_ROWS = 1024
+_EAGER_ROWS = 2048
 # Coordinates are moved so many at a time, which reads and writes a little past a row.
 _STEP = 8
 # Covers the rounding of a box's mean, which can hide a near point of very small weight.
@@ -40,18 +43,21 @@ _TOP_EXPONENT = 1023 + 40
 def _box_distances(
     tile: Memory, boxes: Memory, targets: Memory, target: Value, width: Value, spreads: Memory, slot: Value
 ) -> None:
-    """The least, greatest and mean q from the target to each of `FAN` boxes, and where the mean lies between."""
-    least, most, mean = Variable(boxes.zeros(FAN)), Variable(boxes.zeros(FAN)), Variable(spreads.load(slot, FAN))
+    """The least, greatest and mean q from the target to each of `FAN` boxes, and the shares of the upper bounds."""
+    least, most, away = (Variable(boxes.zeros(FAN)) for _ in range(3))
     with loop(width) as column:
         low, high, centre = (boxes.load(slot * width * 3 + (column * 3 + i) * FAN, FAN) for i in range(3))
         entry = low.like(targets.load(target * width + column))
         gap, reach = (low - entry).at_least(entry - high).at_least(0), (entry - low).at_least(high - entry)
         least.value, most.value = least.value + gap * gap, most.value + reach * reach
-        mean.value = mean.value + (centre - entry) * (centre - entry)
-    for i, q in enumerate((least.value, most.value, mean.value)):
+        away.value = away.value + (centre - entry) * (centre - entry)
+    spread, widest, radial = (spreads.load(slot * 3 + i * FAN, FAN) for i in range(3))
+    mean, deviation = away.value + spread, away.value.call("sqrt") * widest * 2 + radial
+    for i, q in enumerate((least.value, most.value, mean)):
         tile.store(i * FAN, q.to_float(tile.bits))
-    share = (most.value - mean.value) / (most.value - least.value) + _SHARE_SLACK
-    tile.store(4 * FAN, share.like(1).unless(share.compare("<", 1), share.at_least(0)).to_float(tile.bits))
+    chord, ratio = (most.value - mean) / (most.value - least.value), (mean - least.value) / deviation
+    for i, share in enumerate((chord + _SHARE_SLACK, ratio.like(1) / (ratio * ratio + 1) + _SHARE_SLACK), 4):
+        tile.store(i * FAN, share.like(1).unless(share.compare("<", 1), share.at_least(0)).to_float(tile.bits))
 
 
 @emitted
@@ -60,9 +66,10 @@ def _box_bounds(bounds: Memory, tile: Memory, masses: Memory, slot: Value, negli
 
     `kept` gets a bit for each of the other boxes.
     """
-    near, far, middle, share = (tile.load(i * FAN, FAN).to_float(64) for i in (0, 1, 2, 4))
+    near, far, middle, chord, share = (tile.load(i * FAN, FAN).to_float(64) for i in (0, 1, 2, 4, 5))
     mass = masses.load(slot, FAN)
-    low, gap = mass * middle, mass * ((near - far) * share + (far - middle)).at_least(0)
+    above = ((near - far) * chord + (far - middle)).at_most((near - middle) * share)
+    low, gap = mass * middle, mass * above.at_least(0)
     matters = gap.compare(">", negligible)
     for i, values in enumerate((low, gap)):
         bounds.store(i * FAN, values)
@@ -123,7 +130,9 @@ class Layout(NamedTuple):
 
     boxes: Array  # (groups, d, 3, FAN): least, greatest and mean coordinates
     masses: Array  # (slots,)
-    spreads: Array  # (slots,) the mean squared distance from the mean
+    # (groups, 3, FAN). With p the offset from the mean: E|p|², and bounds on the deviations of p in any direction and
+    # of |p|². The last is infinite where Bennett's bound does not apply.
+    spreads: Array
     below: Array  # (slots,) the group of a box's children
     above: Array  # (groups,) the slot of a group's parent, or -1
     leaves: Array  # (leaves, d, size) float64, with a size that is a multiple of 64
@@ -146,15 +155,15 @@ def descend(
     """
     sums, slots, levels = np.zeros(len(targets)), len(layout.masses), _TOP_EXPONENT + 1
     like = np.empty(0, layout.weights.dtype)
-    tiles = aligned_zeros(_WORD * layout.weights.shape[1], like), aligned_zeros(5 * FAN, like)
+    tiles = aligned_zeros(_BATCH * layout.weights.shape[1], like), aligned_zeros(6 * FAN, like)
     bounds, partial = aligned_zeros(2 * FAN + 2, sums), aligned_zeros(_COMPANY * _PARTS, sums)
     lists = np.full(levels, -1), np.empty(slots, np.int64), np.empty(slots), np.zeros(levels), np.zeros(levels)
     marks = (
-        np.empty(_WORD, np.int64),
-        np.zeros((len(layout.wide), _WORDS), np.uint16),
+        np.empty(_BATCH, np.int64),
+        np.zeros((len(layout.wide), _COMPANY // 64), np.uint64),
         np.zeros(len(layout.above), np.int64),
     )
-    offsets = [np.empty(_WORD * targets.shape[1] + _STEP, dtype) for dtype in (like.dtype, np.float64)]
+    offsets = [np.empty(_BATCH * targets.shape[1] + _STEP, dtype) for dtype in (like.dtype, np.float64)]
     scratch = (*tiles, *offsets, bounds, bounds.view(np.int64), partial), lists, marks
     layout, targets = layout._replace(centres=_padded(layout.centres)), _padded(targets)
     parents, leaves = _descend(layout, scratch, profile.address, profile.constants, targets, own, rtol, floor, sums)
@@ -183,11 +192,8 @@ def _descend(
     width, leaf_count, root = targets.shape[1], len(wide), len(above) - 1
     size, opened_parents, opened_leaves = weights.shape[1], 0, 0
 
-    def add_leaf(leaf: int, first: int, word: int, mask: int) -> None:
-        count = 0
-        while mask:
-            company[count] = first + word * _WORD + trailing_zeros(mask)
-            count, mask = count + 1, mask & (mask - 1)
+    def add_leaf(leaf: int, first: int, count: int) -> None:
+        """For the first `count` targets in `company`."""
         if wide[leaf]:
             _leaf_distances(tile, leaves, leaf, centres, targets, company, count, width, size, wide_offsets)
         else:
@@ -236,12 +242,11 @@ def _descend(
                         group = below[slot]
                         continue
                     opened_leaves += 1
-                    word, bit = divmod(i - first, _WORD)
                     if eager:
-                        eager -= 1
-                        add_leaf(slot, first, word, 1 << bit)
+                        eager, company[0] = eager - 1, i
+                        add_leaf(slot, first, 1)
                     else:
-                        waiting[slot, word] |= 1 << bit
+                        waiting[slot, (i - first) >> 6] |= np.uint64(1) << np.uint64((i - first) & 63)
                         promised += slot_lows[slot]
                         first_leaf, last_leaf = min(first_leaf, slot), max(last_leaf, slot)
                     continue
@@ -255,10 +260,17 @@ def _descend(
             heads[bottom : top + 1], lows[bottom : top + 1], gaps[bottom : top + 1] = -1, 0.0, 0.0
             mark_own(i, 0)
         for leaf in range(first_leaf, last_leaf + 1):
-            for word in range(_WORDS):
-                if waiting[leaf, word]:
-                    add_leaf(leaf, first, word, np.int64(waiting[leaf, word]))  # type: ignore[arg-type]
-                    waiting[leaf, word] = 0
+            count = 0
+            for word in range(_COMPANY // 64):
+                mask, waiting[leaf, word] = waiting[leaf, word], 0
+                while mask:
+                    company[count] = first + 64 * word + np.int64(trailing_zeros(mask))
+                    count, mask = count + 1, mask & (mask - np.uint64(1))
+                    if count == _BATCH:
+                        add_leaf(leaf, first, count)
+                        count = 0
+            if count:
+                add_leaf(leaf, first, count)
         for i in range(first, min(first + _COMPANY, len(targets))):
             sums[i] += _total(partial, (i - first) * _PARTS, (i - first + 1) * _PARTS)
         partial[:] = 0

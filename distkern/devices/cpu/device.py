@@ -118,6 +118,12 @@ class CpuDevice(FramedDevice):
 
     def _log_sums(self, framed: Framed, log_weights: Array, skipped: Array | None) -> tuple[Array, Array]:
         skipped = np.empty(0, np.int64) if skipped is None else skipped
+        if 2 * len(framed.targets) < min(len(framed.sources), panel_lanes(framed.frame.dtype)):
+            block = _targets_in_lanes(framed.swapped(), "log_profile")
+            padded = np.pad(log_weights, (0, -len(log_weights) % block.lanes), constant_values=-np.inf)
+            peaks, sums = block.run(pairs.row_log_sums, padded, skipped)
+            top = peaks.max(axis=1, initial=np.finfo(peaks.dtype).min)
+            return top, (sums * np.exp(peaks - top[:, None], dtype=np.float64)).sum(axis=1)
         peaks, sums = _targets_in_lanes(framed, "log_profile").run(pairs.log_sums, log_weights, skipped)
         return peaks[: len(framed.targets)], sums[: len(framed.targets)]
 

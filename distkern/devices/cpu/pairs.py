@@ -15,6 +15,7 @@ from distkern.devices.cpu.tiles import (
     copy_tile,
     drain_row_sums,
     fill_distances,
+    fill_row_distances,
 )
 from distkern.devices.cpu.vectors import PANEL_BYTES, REGISTER_BYTES
 
@@ -95,6 +96,28 @@ def log_sums(
                     if 0 <= row < size:
                         tile[row * lanes + lane] = -np.inf
                 add_log_sums(peaks, sums, panel * lanes, tile, size, log_weights, first)
+    return peaks, sums
+
+
+@jit
+def row_log_sums(
+    panels: Array, rows: Array, stretch: Array, profile: int, constants: Array, log_weights: Array, skipped: Array
+) -> tuple[Array, Array]:
+    """As `log_sums`, over the lanes for each row: (rows, lanes) parts. `log_weights` is padded with -inf."""
+    count, width = rows.shape
+    lanes = PANEL_BYTES // rows.itemsize
+    peaks, sums = np.full((count, lanes), -np.inf, rows.dtype), np.zeros((count, lanes))
+    tile, nothing = aligned_zeros(TILE_ROWS * lanes, rows), np.zeros(TILE_ROWS, rows.dtype)
+    for first in range(0, len(log_weights), len(tile)):
+        own = log_weights[first : first + len(tile)]
+        for row in range(count):
+            fill_row_distances(tile, len(own), panels[first * width :], rows[row], width, stretch, len(stretch))
+            apply_profile(profile, tile, len(own), constants)
+            for i in range(len(own)):
+                tile[i] += own[i]
+            if len(skipped) and 0 <= skipped[row] - first < len(own):
+                tile[skipped[row] - first] = -np.inf
+            add_log_sums(peaks, sums, row * lanes, tile, len(own) // lanes, nothing, 0)
     return peaks, sums
 
 

@@ -11,7 +11,7 @@ from distkern.compiling import jit
 from distkern.devices.base import DOUBLE_TOLERANCE
 from distkern.devices.cpu.device import CpuDevice, Pairs
 from distkern.devices.cpu.profiles import apply_profile, called_back
-from distkern.devices.cpu.tiles import aligned_zeros
+from distkern.devices.cpu.tiles import aligned_zeros, fill_row_distances
 from distkern.devices.cpu.vectors import PANEL_BYTES, REGISTER_BYTES, Memory, Value, Variable, emitted, loop
 from distkern.devices.frames import DOUBLE, choose_frame
 from distkern.kernels import Kernel
@@ -64,21 +64,6 @@ def called_rows(row: Callable[[int], Array], count: int) -> Iterator[Rows]:
     called.check()
 
 
-@emitted
-def _row_distances(
-    out: Memory, count: Value, panels: Memory, point: Memory, width: Value, stretch: Memory, stretched: bool
-) -> None:
-    lanes = out.panel_lanes
-    with loop(count, lanes) as first:
-        total = Variable(out.zeros(lanes))
-        with loop(width) as column:
-            difference = panels.load(first * width + column * lanes, lanes) - point.load(column)
-            if stretched:
-                difference = difference * stretch.load(column)
-            total.value = total.value + difference * difference
-        out.store(first, total.value)
-
-
 @jit
 def new_row(rows: Rows, length: int) -> Array:
     """Room for a row of this length, padded."""
@@ -95,10 +80,7 @@ def fill_row(rows: Rows, index: int, out: Array) -> None:
     elif len(rows.points):
         point = rows.points[index]
         count = len(rows.panels) // len(point)
-        if len(rows.stretch):
-            _row_distances(out, count, rows.panels, point, len(point), rows.stretch, True)
-        else:
-            _row_distances(out, count, rows.panels, point, len(point), rows.stretch, False)
+        fill_row_distances(out, count, rows.panels, point, len(point), rows.stretch, len(rows.stretch))
         apply_profile(rows.address, out, count, rows.constants)
     else:
         apply_profile(rows.address, out, index, rows.constants)

@@ -8,6 +8,7 @@ with separate adders run the subtractions beside the multiplications, at no cost
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,23 @@ def _fill(
         sweep(done + _DEPTH, tile.add)
 
 
+def _squares(tile: Memory, stretch: Memory, stretched: Value) -> Iterator[Any]:
+    """Yields the term of a squared distance with the stretch and without, each within its branch of the code."""
+
+    def square(entries: Value, entry: Value, column: Value) -> Value:
+        difference = entries - entry
+        return difference * difference
+
+    def stretched_square(entries: Value, entry: Value, column: Value) -> Value:
+        difference = (entries - entry) * stretch.load(column)
+        return difference * difference
+
+    with tile.builder.if_else(stretched.compare("!=", 0).raw) as branches:
+        for branch, term in zip(branches, (stretched_square, square), strict=True):
+            with branch:
+                yield term
+
+
 @emitted
 def fill_distances(
     tile: Memory,
@@ -82,19 +100,19 @@ def fill_distances(
 
     If `stretched` is not 0, each difference is first multiplied by its column's entry of `stretch`.
     """
+    for term in _squares(tile, stretch, stretched):
+        _fill(term, tile, panels, panel, rows, start, count, width)
 
-    def square(entries: Value, entry: Value, column: Value) -> Value:
-        difference = entries - entry
-        return difference * difference
 
-    def stretched_square(entries: Value, entry: Value, column: Value) -> Value:
-        difference = (entries - entry) * stretch.load(column)
-        return difference * difference
-
-    with tile.builder.if_else(stretched.compare("!=", 0).raw) as branches:
-        for branch, term in zip(branches, (stretched_square, square), strict=True):
-            with branch:
-                _fill(term, tile, panels, panel, rows, start, count, width)
+@emitted
+def fill_row_distances(
+    out: Memory, count: Value, panels: Memory, point: Memory, width: Value, stretch: Memory, stretched: Value
+) -> None:
+    """As `fill_distances`, from one point to the first `count` points of the panels."""
+    zero = count.like(0)
+    for term in _squares(out, stretch, stretched):
+        with loop(count, out.panel_lanes) as first:
+            out.store(first, *_accumulate(term, panels, first * width, point, [zero], zero, width))
 
 
 def _product(entries: Value, entry: Value, column: Value) -> Value:
