@@ -19,6 +19,18 @@ def ripple(x):
     return np.cos(1 + np.sin(2 * np.pi * x + RANKS) @ (4.0 / RANKS**2))
 
 
+def product(x):
+    return np.prod(1 + 0.9 / RANKS * np.exp(np.cos(2 * np.pi * (x + 0.1 * RANKS))) / np.e, axis=1)
+
+
+def chain(x):
+    return np.log(4 + np.sin(2 * np.pi * (x[:, :-1] + 2 * x[:, 1:])) @ (1.2 / RANKS[:-1]))
+
+
+# The search was tuned on the B-spline function and the first two of these, and never on the last two.
+OTHERS = (peak, ripple, product, chain)
+
+
 def clocked(*arguments, **keywords):
     start = time.process_time()
     return sparse_fft(*arguments, **keywords), time.process_time() - start
@@ -50,7 +62,7 @@ def other_functions(rows):
     """The incremental method at each threshold, then the others asked for the error that it reached."""
     table = Table("function", "method", "samples", "terms", "error", "estimated", "times fewer")
     x = np.random.default_rng(1).random((50_000, 10))
-    for f in (peak, ripple):
+    for f in OTHERS:
         for threshold, *_ in rows:
             base = sparse_fft(f, 10, method="incremental", threshold=threshold)
             error = relative_error(base(x), f(x))
@@ -68,7 +80,7 @@ def fixed_errors(rows):
     """The default on other functions, asked for the errors of the published table."""
     table = Table("function", "rtol", "samples", "terms", "error", "estimated", "published samples over these")
     x = np.random.default_rng(1).random((50_000, 10))
-    for f in (peak, ripple):
+    for f in OTHERS:
         for _, samples, _, error in rows:
             p = sparse_fft(f, 10, terms=2**18, rtol=error)
             table.row(f.__name__, error, p.samples, len(p), relative_error(p(x), f(x)), p.error, samples / p.samples)

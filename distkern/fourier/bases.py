@@ -14,6 +14,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from distkern.data import Saveable
 
 FAMILIES = ("cosine", "legendre", "periodic", "levels")
 _COSINE, _LEGENDRE, _PERIODIC = range(3)
+_SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(10, -1, -1))
 _QUANTILES = 64
 # The curve may miss a quantile by this many 1/√n, so that it does not follow the sample's noise.
 _CURVE_SLACK = 1.6
@@ -107,19 +109,13 @@ class Attribute(Saveable, kind="fourier.attribute"):
     def fill(self, values: Array, table: Array, count: int | None = None) -> None:
         """Writes a row of `table` for each function, leaving out those of the family after the first `count`."""
         assert self.means is not None
-        own, blanks = table[: self.count if count is None else count], np.isnan(values)
+        own = table[: self.count if count is None else count]
         if self.family == "levels":
-            matches = values == self.knots.T
-            own[:] = (_HEIGHT * matches[: len(own)] - self.means[: len(own), None]) * matches.any(axis=0)
+            _indicators(values, self.knots[0], self.means, own)
         elif len(own):
-            places = values % self.knots[0, 1] / self.knots[0, 1] if self.wraps else np.interp(values, *self.knots)
+            places = values % self.knots[0, 1] / self.knots[0, 1] if self.wraps else _along(values, *self.knots)
             _recurrence(FAMILIES.index(self.family), places, self.means, own)
-        if self.line is not None:
-            table[self.count] = (np.clip(values, *self.knots[0, [0, -1]]) - self.line[0]) / self.line[1]
-        if blanks.any():
-            table[:, blanks] = 0
-        if self.blank:
-            table[-1] = _HEIGHT * blanks - self.means[-1]
+        _finish(values, self.knots[0], self.line, self.blank, self.means, table, self.count)
 
 
 def _curve(unique: Array, counts: Array) -> Array:
@@ -136,13 +132,65 @@ def _curve(unique: Array, counts: Array) -> Array:
     return np.array([unique[chosen], places[chosen]])
 
 
+@jit_reordered
+def _along(values: Array, knots: Array, places: Array) -> Array:
+    """`np.interp`, as a sum of ramps, since that vectorises and a search does not."""
+    found = np.full(len(values), places[0])
+    for k in range(len(knots) - 1):
+        low, width = knots[k], knots[k + 1] - knots[k]
+        slope = (places[k + 1] - places[k]) / width
+        for i in range(len(values)):
+            found[i] += min(max(values[i] - low, 0.0), width) * slope
+    return found
+
+
+@jit
+def _indicators(values: Array, levels: Array, means: Array, table: Array) -> None:
+    known = np.zeros(len(values))
+    for level in levels:
+        for i in range(len(values)):
+            known[i] += values[i] == level
+    for row in range(len(table)):
+        level, mean, own = levels[row], means[row], table[row]
+        for i in range(len(values)):
+            own[i] = (_HEIGHT * (values[i] == level) - mean) * known[i]
+
+
+@jit
+def _finish(values: Array, knots: Array, line: Any, blank: bool, means: Array, table: Array, count: int) -> None:
+    """Writes the straight line and the blank's indicator, and clears the other functions at the blanks."""
+    if line is not None:
+        for i in range(len(values)):
+            table[count, i] = (min(max(values[i], knots[0]), knots[-1]) - line[0]) / line[1]
+    for i in range(len(values)):
+        if math.isnan(values[i]):
+            table[:, i] = 0.0
+    if blank:
+        for i in range(len(values)):
+            table[-1, i] = _HEIGHT * math.isnan(values[i]) - means[-1]
+
+
+@jit_reordered
+def _cosines(places: Array, out: Array) -> None:
+    """cos(π u) for u in [0, 1], by the series of the sine about 1/2, which unlike the C library's vectorises."""
+    for i in range(len(places)):
+        x, total = math.pi * (0.5 - places[i]), 0.0
+        for term in _SINE_SERIES:
+            total = total * (x * x) + term
+        out[i] = x * total
+
+
 @jit
 def _recurrence(family: int, places: Array, means: Array, table: Array) -> None:
     """Each family has f[k+1] = a_k t f[k] - b_k f[k-1]; the periodic one twice, for cosines and for sines."""
     chains = 2 if family == _PERIODIC else 1
     t, before, current = np.empty(len(places)), np.empty(len(places)), np.empty(len(places))
-    for i in range(len(places)):
-        t[i] = 2 * places[i] - 1 if family == _LEGENDRE else math.cos(chains * math.pi * places[i])
+    if family == _LEGENDRE:
+        t[:] = 2 * places - 1
+    else:
+        _cosines(places, t)
+    if family == _PERIODIC:
+        t[:] = 2 * t * t - 1
     for chain in range(chains):
         for i in range(len(places)):
             before[i] = 1 - chain

@@ -107,7 +107,9 @@ def _pilot(selectors: list[Selector], sweeps: int) -> tuple[int, Fit, bool]:
     """Which basis is best, a start in it, and whether further sweeps can add to that."""
     if len(selectors) == 1:
         return 0, selectors[0].constant(), True
-    pilots = [replace(each, most=min(each.most, _PILOT_TERMS)).sweep(each.constant(), sweeps) for each in selectors]
+    pilots = [
+        replace(each, most=min(each.most, _PILOT_TERMS)).sweep(each.constant(), sweeps, True) for each in selectors
+    ]
     crowded = [len(pilot.equations) == _PILOT_TERMS for pilot in pilots]
     best = int(pilots[1].loss < pilots[0].loss * (_CLEAR_WIN if crowded[1] else 1))
     return best, pilots[best], crowded[best]

@@ -48,3 +48,26 @@ def positions(rows: Array, among: Array) -> Array:
     _, first, inverse = np.unique(row_keys(np.concatenate([among, rows])), return_index=True, return_inverse=True)
     found = first[inverse[len(among) :]]
     return np.where(found < len(among), found, -1)
+
+
+def _stepped(rows: Array) -> Array:
+    """The keys (rows, 2 dim) of the rows one step up, and then down, along each axis."""
+    steps = _multipliers(rows.shape[1])
+    keys: Array = row_keys(rows)[:, None] + np.concatenate([steps, -steps])
+    return keys
+
+
+def company_of(rows: Array, among: Array) -> Array:
+    """How many of `among` lie one step from each row."""
+    counts: Array = np.isin(_stepped(rows), row_keys(among)).sum(axis=1)
+    return counts
+
+
+def beside(rows: Array, least: int) -> tuple[Array, Array]:
+    """The other frequencies that lie one step from at least so many of the rows, and from how many."""
+    keys, first, counts = np.unique(_stepped(rows), return_index=True, return_counts=True)
+    kept = (counts >= least) & ~np.isin(keys, row_keys(rows))
+    parent, way, axis = np.unravel_index(first[kept], (len(rows), 2, rows.shape[1]))
+    found = rows[parent]
+    found[np.arange(len(found)), axis] += 1 - 2 * way
+    return found, counts[kept]

@@ -3,6 +3,7 @@
 Each bin is one equation, "this bin is the sum of the terms that fall into it". Weighted by the lattices' sizes, their
 least-squares solution is that of the samples. Votes are taken on the residual, so terms that are already known stop
 hiding others. A term stays only if it stands out from the error that n samples leave in a coefficient, ‖residual‖/√n.
+It has to stand out less where it has known neighbours, since few frequencies do and most of those are terms.
 """
 
 import math
@@ -14,7 +15,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 from distkern.arrays import Array
-from distkern.fourier.frequencies import distinct, positions
+from distkern.fourier.frequencies import beside, company_of, distinct, positions
 from distkern.fourier.index_sets import IndexSet
 from distkern.fourier.lattices import Lattice, next_prime, spectrum_of
 from distkern.fourier.sampling import Sampler
@@ -34,6 +35,13 @@ _TRIED = 1 / 16
 _SMALLEST_LATTICE = 23
 # About this many true terms for each false one that is kept.
 _STRICTNESS = 4
+# Each known term one step away lowers the significance that a term needs by so much, down to this. Frequencies with
+# so many such neighbours are tried without a vote.
+_EASE, _LEAST_SIGNIFICANCE, _LEAST_COMPANY = 2.0, 1.5, 2
+
+
+def _eased(significance: float, company: Array) -> Array:
+    return np.maximum(significance - _EASE * company, _LEAST_SIGNIFICANCE)
 
 
 def energy(values: Array) -> float:
@@ -160,10 +168,29 @@ class Pursuit:
         """Refits the largest terms alone."""
         self._solve(self.terms.leading(count), steps)
 
-    def prune(self, significance: float, most: int) -> None:
+    @property
+    def _uncertainty(self) -> float:
+        """The variance of one coefficient."""
+        return self.unexplained / (self.samples - len(self.terms))
+
+    def prune(self, significance: float | Array, most: int) -> None:
         """Keeps the terms whose square is this multiple of its uncertainty."""
-        bar = max(significance * self.unexplained / (self.samples - len(self.terms)), ROUNDING**2 * self.total)
-        self.keep(min(most, int(np.count_nonzero(np.abs(self.terms.coefficients) ** 2 > bar))))
+        rows, values = self.terms.frequencies, self.terms.coefficients
+        bar = np.maximum(significance * self._uncertainty, ROUNDING**2 * self.total)
+        kept = np.flatnonzero(np.abs(values) ** 2 > bar)[:most]
+        self._solve(Terms(rows[kept], values[kept]), 5)
+
+    def _surrounded(self, significance: float, count: int) -> Array:
+        """Up to `count` frequencies next to several known ones, which show in the residual as much as that asks."""
+        rows, company = beside(self.terms.frequencies, _LEAST_COMPANY)
+        inside = self.domain.reach(rows) >= 0
+        rows, company = rows[inside], company[inside]
+        pairs = zip(self.lattices, self.residuals, strict=True)
+        seen = sum(lattice.size * bins[lattice.bins(rows)] / lattice.phases(rows) for lattice, bins in pairs)
+        margins = np.abs(seen / self.samples) ** 2 / self._uncertainty - _eased(significance, company)
+        best = largest(margins, count)
+        found: Array = rows[best[margins[best] > 0]]
+        return found
 
     def polish(self) -> None:
         """Solves to full precision, and drops the terms that only made up for a rough solution."""
@@ -181,8 +208,10 @@ class Pursuit:
             tried = math.ceil(_TRIED * self.samples)
             lattices, residuals = [self.lattices[i] for i in voters], [self.residuals[i] for i in voters]
             elected, stood = vote(lattices, residuals, propose(self.terms.frequencies), self.domain, tried)
-            self.fit(elected)
             # Of m candidates that are only noise, m·exp(-significance) pass: a small share of the terms.
-            self.prune(math.log(_STRICTNESS * stood / max(len(self.terms) - tried, tried / 8) + 8), most)
+            significance = math.log(_STRICTNESS * stood / max(len(self.terms), tried / 8) + 8)
+            sure = self.terms.frequencies
+            self.fit(np.concatenate([elected, self._surrounded(significance, tried)]))
+            self.prune(_eased(significance, company_of(self.terms.frequencies, sure)), most)
             if self.unexplained > _LITTLE_GAIN * before:
                 break

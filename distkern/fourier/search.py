@@ -23,10 +23,12 @@ from distkern.fourier.sampling import OutOfSamplesError, Sampler
 
 # Samples for each term: fitting then adds about 4% to the error of the best coefficients.
 _OVERSAMPLING = 12
-# The fewest samples for each term at any time.
-_CAPACITY = 6
-# The first samples and their lattices. Each later lattice adds this share.
-_FIRST_SAMPLES, _FIRST_LATTICES, _GROWTH = 400, 6, 0.25
+# The fewest samples for each term at any time, and for each prefix that a peel hands over.
+_CAPACITY, _PREFIX_SAMPLES = 3, 6
+# The first samples and their lattices.
+_FIRST_SAMPLES, _FIRST_LATTICES = 400, 6
+# Each later lattice adds this share, or near the goal as little as that, which also confirms an error.
+_GROWTH, _LEAST_GROWTH = 0.25, 0.07
 # With this many samples for each term, a further one would stand out from any tail that decays. If none does, and
 # there were this many samples at least, the candidates are exhausted.
 _ABUNDANT, _FEWEST_TO_STALL = 36, 2500
@@ -43,6 +45,10 @@ _NEGLIGIBLE = 1e-3
 _PAIRED_AXES = 32
 # Two terms' frequencies are added if the product of their ranks is at most this multiple of the number of terms.
 _SUMS = 4
+# The fit's own residual must be within this share of `rtol` before fresh points are asked.
+_AIM = 0.92
+# Standard errors that must fit within `rtol`. A peaked residual makes both the mean and its error too low.
+_DEVIATIONS = 4
 # Fresh points that confirm an error, at least.
 CHECK_SAMPLES = 1000
 # Lines along each axis that measure the floor, and how many times finer they are than `max_frequency` needs.
@@ -76,7 +82,7 @@ class Measure:
         return math.sqrt(self.square / self.total) if self.total else 0.0
 
     def within(self, rtol: float) -> bool:
-        return self.square + 2 * self.uncertainty <= rtol**2 * self.total
+        return self.square + _DEVIATIONS * self.uncertainty <= rtol**2 * self.total
 
 
 def neighbours(frequencies: Array) -> Iterator[tuple[int, Array]]:
@@ -118,12 +124,14 @@ class Search:
             pursuit.refine(propose, pursuit.samples // _CAPACITY)
             found, samples = len(pursuit.terms), pursuit.samples
             full = self.terms is not None and found >= self.terms and samples >= _OVERSAMPLING * self.terms
-            close = pursuit.unexplained <= self.rtol**2 * pursuit.total
+            close = pursuit.unexplained <= (_AIM * self.rtol) ** 2 * pursuit.total
             if close or full:
                 pursuit.polish()
-                fresh = pursuit.draw(max(int(_GROWTH / 2 * samples), CHECK_SAMPLES), 2)
+                fresh = pursuit.draw(max(int(_LEAST_GROWTH * samples), CHECK_SAMPLES), 2)
             else:
-                fresh = pursuit.draw(int(_GROWTH * samples), 1)
+                # The error falls about as fast as the samples grow.
+                short = math.sqrt(pursuit.unexplained / pursuit.total) / (_AIM * self.rtol) - 1
+                fresh = pursuit.draw(int(np.clip(short, _LEAST_GROWTH, _GROWTH) * samples), 1)
             needed = pursuit.terms.without_tail((_NEGLIGIBLE * self.rtol) ** 2 * pursuit.total)
             self.result = needed.tidied(self.sampler.real, self.terms)
             self.measure = Measure.of(self.result, fresh)
@@ -170,7 +178,7 @@ class Search:
             allowed = max(self.rtol**2 * self.measure.total, floor, aim)
             self.methods.append("peel")
             prefixes = peel(self.sampler, self.domain, self.result, allowed, self.terms, anchors, self.rng)
-            longer, needed = continuations(prefixes), _CAPACITY * len(prefixes)
+            longer, needed = continuations(prefixes), _PREFIX_SAMPLES * len(prefixes)
             if self.pursuit.samples < needed:
                 self.pursuit.draw(max(needed - self.pursuit.samples, needed // 2), _FIRST_LATTICES)
             if self.extend(_with_neighbours(longer) if grow else longer):

@@ -32,6 +32,8 @@ _DEGREE_STEP = 4
 _FIRST_PENALTY, _PENALTY_STEP, _PENALTY_RANGE = 0.25, 4.0, (1e-9, 1e4)
 # Sweeps end after so many in a row that cut the held-out loss by less than this share.
 _PATIENCE, _LITTLE_GAIN = 2, 0.003
+# A pilot that has no room for more terms ends after one sweep that gains less than this.
+_PILOT_GAIN = 0.02
 # Fewer terms, or fewer attributes, win if their held-out loss is within this many standard errors of the best.
 _SIZE_ERRORS, _ATTRIBUTE_ERRORS = 0.5, 1.0
 # The incremental pass tries a term if it would cut the sum of squares by this many times the residual's variance.
@@ -192,13 +194,15 @@ class Selector:
                 fit = longer
         return fit
 
-    def sweep(self, fit: Fit, times: int) -> Fit:
+    def sweep(self, fit: Fit, times: int, pilot: bool = False) -> Fit:
+        """The best of up to so many sweeps. A `pilot` ends soon after it has filled all its places."""
         best, idle = fit, 0
         for number in range(times):
             fit = self._with(fit, self.candidates(fit, thorough=idle > 0 or number == 0))
             idle = 0 if fit.loss < (1 - _LITTLE_GAIN) * best.loss else idle + 1
+            slow = pilot and len(fit.equations) == self.most and fit.loss > (1 - _PILOT_GAIN) * best.loss
             best = fit if fit.loss < best.loss else best
-            if idle == _PATIENCE:
+            if idle == _PATIENCE or slow:
                 break
         return best
 
