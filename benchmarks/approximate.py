@@ -47,15 +47,13 @@ def residual(settings):
 
 
 def cpu_seconds(case, **arguments):
-    """On one thread, so that other load matters little. A short run is repeated, once its designs are cached."""
-    start = time.process_time()
-    result = case.run(**arguments)
-    seconds = time.process_time() - start
-    if seconds < 0.5 or result.method in ("sliced", "landmarks"):
+    """The better of two runs, the second of which finds its designs cached. Runs over 4 s are not repeated."""
+    seconds = []
+    while len(seconds) < 2 and sum(seconds) < 4:
         start = time.process_time()
-        case.run(**arguments)
-        seconds = min(seconds, time.process_time() - start)
-    return seconds, result
+        result = case.run(**arguments)
+        seconds.append(time.process_time() - start)
+    return min(seconds), result
 
 
 def single_methods(case, rtol, to_beat):

@@ -35,8 +35,8 @@ _NO_SIGNAL = 0.6
 # One trial is at most this many times the size of the one before.
 _LONGEST_STEP = 4
 # The survey and the trials, which may come to nothing, cost at most this share of the exact sum. A ladder whose
-# error is within this factor of the aim is all but sure to get there, and may have the larger share.
-_TRIAL_SHARE, _NEAR, _NEAR_SHARE = 0.14, 3.0, 0.35
+# error is within this factor of the aim is all but sure to get there, and may have this share of what it would save.
+_TRIAL_SHARE, _NEAR, _SAVED_SHARE = 0.14, 3.0, 0.4
 # A ladder that may yet accelerate is climbed against the evidence if a trial costs this share of the best hope.
 _GAMBLE_SHARE = 0.05
 # A method that was asked for by name is given up if it needs this many times the exact sum's time, and so many seconds.
@@ -147,10 +147,10 @@ class Search:
     def _affordable(self, climb: _Climb, size: int, exact_seconds: float, looking: float) -> bool:
         aim = _PILOT_AIM * self._rtol
         hope = climb.hope(aim)
-        likely = hope and (climb.ladder.sure or climb.near(aim))
-        ample = hope and likely and self.seconds(climb.ladder, hope) < (1 - _NEAR_SHARE) * exact_seconds
-        share = _NEAR_SHARE if ample else _TRIAL_SHARE
-        return looking + self.spent + self._trial_seconds(climb.ladder, size) <= share * exact_seconds
+        allowed = _TRIAL_SHARE * exact_seconds
+        if hope and (climb.ladder.sure or climb.near(aim)):
+            allowed = max(allowed, _SAVED_SHARE * (exact_seconds - self.seconds(climb.ladder, hope)))
+        return looking + self.spent + self._trial_seconds(climb.ladder, size) <= allowed
 
     def _try(self, climb: _Climb, size: int) -> tuple[Sketch, Estimate | None] | None:
         ladder, predicted, seconds = climb.ladder, None, self._pilot_seconds(climb.ladder, size)
