@@ -28,6 +28,7 @@ SAVED = {
     "title": "Trial 4\n\nx,y\n1.5,-2\n1234.25,0.1\n3,7e-5\n",
     "padded title": "Trial 4;;\n;;\nx;y;\n1,5;-2;\n1234,25;0,1;\n3;7e-5;\n",
     "title with a delimiter": "Saved on Monday; final\nYear,2024\nx,y\n1.5,-2\n1234.25,0.1\n3,7e-5\n",
+    "a dash for no unit": "x,y\n(m),-\n1.5,-2\n1234.25,0.1\n3,7e-5\n",
     "units": "x,y\n(m),(s)\n1.5,-2\n1234.25,0.1\n3,7e-5\n",
     "index and text": ",x,note,y\n0,1.5,\"a\nb\",-2\n1,1234.25,'c,0.1\n2,3,#d',7e-5\n",
     "savetxt": "# x y\n1.5 -2\n1234.25 0.1\n3 7e-5\n",
@@ -121,6 +122,13 @@ def test_a_bad_cell_among_plain_numbers_is_named(cell, file, out, monkeypatch):
     monkeypatch.setattr("distkern.data.files.plain._BLOCK_BYTES", 4096)
     with pytest.raises(ValueError, match=f"'{cell}' at row 3000, column 'y'"):
         dk.ingest(file("x,y\n" + "1,2\n" * 3000 + f"1,{cell}\n"), out)
+
+
+def test_dashes_below_the_names_are_not_guessed_at(file, out):
+    path = file("x,y\n-,-\n1,2\n3,4\n5,6\n")
+    with pytest.raises(ValueError, match="units or a row of blanks"):
+        dk.ingest(path, out)
+    np.testing.assert_array_equal(dk.ingest(path, out, header=1)[:2], [[np.nan, np.nan], [1, 2]])
 
 
 def test_a_numeric_header_below_an_empty_line_is_no_data(file, out):

@@ -11,7 +11,7 @@ from itertools import filterfalse, islice, pairwise
 from distkern.data.files.numerals import is_blank, is_numeral, marks_for
 
 Rows = list[list[str]]
-_UNIT = re.compile(r"[(\[].*[)\]]|")
+_UNIT = re.compile(r"[(\[].*[)\]]|-|")
 
 # So many cells decide whether a column holds numbers, and which decimal mark a file has.
 _VOTES = 200
@@ -116,6 +116,11 @@ def _chosen(rows: Rows, named: list[int], numeric: list[int], used: list[int], w
         )
     at = full[-1]
     units = at + 1 < len(rows) and all(map(_UNIT.fullmatch, rows[at + 1])) and not any(map(is_numeral, rows[at + 1]))
+    if units and "-" in rows[at + 1] and all(map(is_blank, rows[at + 1])):
+        raise ValueError(
+            f"The row {rows[at + 1]} below the names of {where} could be units or a row of blanks. "
+            f"Delete it if it is units, or pass header={at + 1} (--header {at + 1}) to keep it."
+        )
     return Heading(_names(rows[at]), at + 1 + units)
 
 
