@@ -23,6 +23,7 @@ SAVED = {
     "quoted commas": '"x","y"\n"1,5","-2"\n"1\u00a0234,25","0,1"\n"3","7e-5"\n',
     "tabs": "x\ty\n1.5\t-2\n1,234.25\t0.1\n3\t7e-5",
     "Windows": "\ufeffx,y\r\n1.5,-2\r\n1234.25,0.1\r\n3,7e-5\r\n",
+    "a lone CR among CRLF": 'x,y\r\n"1.5",-2\r1234.25,0.1\r\n3,7e-5\r\n',
     "mixed line ends": "x,y\r\n1.5,-2\n1234.25,0.1\r\n3,7e-5\n",
     "empty rows": "\nx , y\n\n1.5, -2\n,\n  \n1234.25, 0.1\n3, 7e-5\n,\n\n",
     "title": "Trial 4\n\nx,y\n1.5,-2\n1234.25,0.1\n3,7e-5\n",

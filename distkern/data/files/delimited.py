@@ -42,15 +42,17 @@ _BUFFER = f"buffer_size={2**23}"
 # Nothing is skipped, and an apostrophe or a # is ordinary text: each guess would lose rows when it is wrong.
 _READING = (
     "header=false, skip=0, comment='', quote='\"', escape='\"', null_padding=true, "
-    "allow_quoted_nulls=false, hive_partitioning=false, encoding=$encoding, strict_mode=$strict, " + _BUFFER
+    "allow_quoted_nulls=false, hive_partitioning=false, encoding=$encoding, $mode, " + _BUFFER
 )
+# Left to detect CRLF, the lenient parser skips the character after a lone CR. Told of LF, it takes all three line ends.
+_LENIENT = r"strict_mode=false, new_line='\n'"
 _SNIFF = (
     "select Delimiter, len(Columns) "
     f"from sniff_csv($path, {_READING}, parallel=false, all_varchar=true, sample_size=2048)"
 )
 _LINES = (
     "from read_csv($path, auto_detect=false, header=false, delim=chr(31), quote='', escape='', encoding=$encoding, "
-    f"strict_mode=$strict, hive_partitioning=false, {_BUFFER}, columns={{'line': 'VARCHAR'}})"
+    f"$mode, hive_partitioning=false, {_BUFFER}, columns={{'line': 'VARCHAR'}})"
 )
 _FAULTS = (duckdb.Error, OSError, pa.ArrowException)
 _DELIMITERS = ",;\t| "
@@ -134,7 +136,8 @@ class TextTable(Table):
         path = (
             self.file.files.unstrip_protocol(self.file.path) if is_url(self.file.name) else glob.escape(self.file.path)
         )
-        return database.sql(query, params={"path": path, "encoding": self._encoding, "strict": self._strict, **more})
+        query = query.replace("$mode", "strict_mode=true" if self._strict else _LENIENT)
+        return database.sql(query, params={"path": path, "encoding": self._encoding, **more})
 
     def _recognise(self, database: Any, decimal: str | None) -> Rows:
         """DuckDB's delimiter, unless a title or decimal commas misled it: the data lacks it, or cells stay stuck."""
