@@ -50,10 +50,15 @@ def positions(rows: Array, among: Array) -> Array:
     return np.where(found < len(among), found, -1)
 
 
+def unit_steps(dim: int) -> Array:
+    """One step up, and then down, along each axis."""
+    units = np.eye(dim, dtype=np.int64)
+    return np.concatenate([units, -units])
+
+
 def _stepped(rows: Array) -> Array:
-    """The keys (rows, 2 dim) of the rows one step up, and then down, along each axis."""
-    steps = _multipliers(rows.shape[1])
-    keys: Array = row_keys(rows)[:, None] + np.concatenate([steps, -steps])
+    """The keys (rows, 2 dim) of the rows after each step."""
+    keys: Array = row_keys(rows)[:, None] + row_keys(unit_steps(rows.shape[1]))
     return keys
 
 
@@ -63,11 +68,12 @@ def company_of(rows: Array, among: Array) -> Array:
     return counts
 
 
-def beside(rows: Array, least: int) -> tuple[Array, Array]:
-    """The other frequencies that lie one step from at least so many of the rows, and from how many."""
+def beside(rows: Array, least: int) -> tuple[Array, Array, Array]:
+    """The other frequencies that lie one step from at least so many of the rows, and from how many.
+
+    Each is the position of a row and of a step in `unit_steps`, since there can be 2 dim times as many as rows.
+    """
     keys, first, counts = np.unique(_stepped(rows), return_index=True, return_counts=True)
     kept = (counts >= least) & ~np.isin(keys, row_keys(rows))
-    parent, way, axis = np.unravel_index(first[kept], (len(rows), 2, rows.shape[1]))
-    found = rows[parent]
-    found[np.arange(len(found)), axis] += 1 - 2 * way
-    return found, counts[kept]
+    parents, steps = np.divmod(first[kept], 2 * rows.shape[1])
+    return parents, steps, counts[kept]

@@ -15,7 +15,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 from distkern.arrays import Array
-from distkern.fourier.frequencies import beside, company_of, distinct, positions
+from distkern.fourier.frequencies import beside, company_of, distinct, positions, unit_steps
 from distkern.fourier.index_sets import IndexSet
 from distkern.fourier.lattices import Lattice, next_prime, spectrum_of
 from distkern.fourier.sampling import Sampler
@@ -182,15 +182,18 @@ class Pursuit:
 
     def _surrounded(self, significance: float, count: int) -> Array:
         """Up to `count` frequencies next to several known ones, which show in the residual as much as that asks."""
-        rows, company = beside(self.terms.frequencies, _LEAST_COMPANY)
-        inside = self.domain.reach(rows) >= 0
-        rows, company = rows[inside], company[inside]
-        pairs = zip(self.lattices, self.residuals, strict=True)
-        seen = sum(lattice.size * bins[lattice.bins(rows)] / lattice.phases(rows) for lattice, bins in pairs)
+        rows, units = self.terms.frequencies, unit_steps(self.dim)
+        parents, steps, company = beside(rows, _LEAST_COMPANY)
+        seen = np.zeros(len(parents), complex)
+        for lattice, residual in zip(self.lattices, self.residuals, strict=True):
+            bins = (lattice.bins(rows)[parents] + lattice.bins(units)[steps]) % lattice.size
+            seen += lattice.size * residual[bins] / (lattice.phases(rows)[parents] * lattice.phases(units)[steps])
         margins = np.abs(seen / self.samples) ** 2 / self._uncertainty - _eased(significance, company)
         best = largest(margins, count)
-        found: Array = rows[best[margins[best] > 0]]
-        return found
+        best = best[margins[best] > 0]
+        found = rows[parents[best]] + units[steps[best]]
+        inside: Array = found[self.domain.reach(found) >= 0]
+        return inside
 
     def polish(self) -> None:
         """Solves to full precision, and drops the terms that only made up for a rough solution."""

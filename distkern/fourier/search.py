@@ -30,8 +30,9 @@ _FIRST_SAMPLES, _FIRST_LATTICES = 400, 6
 # Each later lattice adds this share, or near the goal as little as that, which also confirms an error.
 _GROWTH, _LEAST_GROWTH = 0.25, 0.07
 # With this many samples for each term, a further one would stand out from any tail that decays. If none does, and
-# there were this many samples at least, the candidates are exhausted.
-_ABUNDANT, _FEWEST_TO_STALL = 36, 2500
+# there were this many samples at least, the candidates are exhausted. Many axes of equal effect hide each other, so
+# there must also be this many for each axis, which is less than any peel takes.
+_ABUNDANT, _FEWEST_TO_STALL, _FEWEST_PER_AXIS = 36, 2500, 250
 # A bin that is so many times the smallest term, and the typical bin, holds a term that no candidate matches.
 _SPIKE = 6
 # Truncation alone leaves no bin above two of the smallest terms plus this many typical bins.
@@ -140,7 +141,7 @@ class Search:
             spikes = spikes + 1 if (self.measure.missed if full else self.measure.spike) else 0
             if full and not spikes:
                 return True
-            if spikes > 2 or samples >= max(_ABUNDANT * found, _FEWEST_TO_STALL):
+            if spikes > 2 or samples >= max(_ABUNDANT * found, _FEWEST_TO_STALL, _FEWEST_PER_AXIS * pursuit.dim):
                 return False
 
     def floor(self) -> float:

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from distkern.fourier import FullGrid, HyperbolicCross, L1Ball, Lattice
 from distkern.fourier.bspline import bspline, bspline_coefficients, bspline_error
+from distkern.fourier.frequencies import beside, unit_steps
 
 TESTS = {
     FullGrid: lambda k: max(map(abs, k)),
@@ -73,3 +74,13 @@ def test_bspline_values_and_coefficients_agree(rng):
     np.testing.assert_allclose(lattice.reconstruct(k, values), bspline_coefficients(k), atol=5e-4)
     assert bspline_coefficients(k)[0] == pytest.approx(1.196707661682065)
     assert bspline_error(k[:1], [values.mean()]) == pytest.approx(values.std() / np.sqrt(np.mean(values**2)), rel=1e-2)
+
+
+@given(st.sets(st.tuples(*[st.integers(-2, 2)] * 3), min_size=1, max_size=30))
+def test_the_frequencies_beside_known_ones_are_all_found(known):
+    rows = np.array(sorted(known))
+    box = np.array([k for k in itertools.product(range(-3, 4), repeat=3) if k not in known])
+    near = (np.abs(box[:, None] - rows).sum(axis=2) == 1).sum(axis=1)
+    parents, steps, counts = beside(rows, 2)
+    found = np.column_stack([rows[parents] + unit_steps(3)[steps], counts])
+    assert sorted(found.tolist()) == np.column_stack([box, near])[near >= 2].tolist()
