@@ -72,7 +72,7 @@ def test(arguments, torch, rng):
 
 
 def power(arguments, torch, rng):
-    trials, rows = (10 if arguments.quick else 300), 500
+    trials, rows = (10 if arguments.quick else 2000), 500
     table = Table(f"rejected at 5% in {trials} trials, {rows} a side, d = 16", "exact", "128 landmarks")
     for name, shift, spread in [("equal", 0, 1), ("one mean shifted", 0.25, 1), ("spread changed", 0, 1.06)]:
         pvalues = []

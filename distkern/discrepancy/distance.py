@@ -25,6 +25,8 @@ from distkern.sums.problem import Problem
 
 # A difference this small a share of the sums that it is taken from is rounding.
 _ROUNDING = 2e-15
+# Slicing gets this share of the time of every pair, since it may use it all and still fall short.
+_SLICING_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,8 @@ def discrepancy(
     if rtol:
         columns = weights.mixed((1, -1), (1, 0), (0, 1)) if unbiased else weights.mixed((1, -1))
         problem = Problem(kernel, points, points, columns, rtol=rtol, seed=seed)
-        found = estimate_forms(problem, factors[: columns.dimension], offset, exact_seconds(kernel, points))
+        seconds = _SLICING_SHARE * exact_seconds(kernel, points)
+        found = estimate_forms(problem, factors[: columns.dimension], offset, seconds)
         if found is not None:
             return Discrepancy(*found, "sliced", kernel)
     return Discrepancy(float(factors @ _exact_forms(kernel, points, weights) + offset), 0.0, "exact", kernel)

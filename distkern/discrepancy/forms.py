@@ -155,6 +155,7 @@ def estimate_forms(problem: Problem, factors: Array, offset: float, seconds: flo
     design: Design = "auto" if dimension <= 4 else "orthogonal"
     with single_threaded_blas():
         residual, exact = _Residual.split(problem, found)
+        slices = np.zeros((3, sets, 0))
         while True:
             seconds -= sets * count * (rows * _slice_seconds(problem) + cells * problem.columns * _CELL_SECONDS)
             if seconds < 0 or cells > _most_cells(problem):
@@ -165,7 +166,8 @@ def estimate_forms(problem: Problem, factors: Array, offset: float, seconds: flo
                 forms = residual.forms(directions, cells, width / (cells - 48))
             except NotSliceableError:
                 return None
-            by_level = offset + factors @ exact + (factors @ forms).reshape(3, sets, count).mean(axis=2)
+            slices = np.concatenate([slices, (factors @ forms).reshape(3, sets, count)], axis=2)
+            by_level = offset + factors @ exact + slices.mean(axis=2)
             # A grid's error falls with its width to the power of the kernel's roughness, or 2 if that is less.
             corrections = -np.diff(by_level, axis=0) / (2 ** min(problem.kernel.roughness, 2) - 1)
             fine, coarse = by_level[:2] + corrections
@@ -180,7 +182,13 @@ def estimate_forms(problem: Problem, factors: Array, offset: float, seconds: flo
                 return None
             if grid > rtol / 4:
                 cells <<= min(math.ceil(math.log2(4 * grid / rtol) / 1.5), 4)
-            excess = _STANDARD_ERRORS * sampling / (0.75 * rtol)
-            if excess > 1:
-                # Good designs converge at least like 1/P in a few dimensions, and nearer to 1/√P in many.
-                count <<= math.ceil(math.log2(excess) * (1 if dimension <= 4 else 1.7))
+            used, excess = slices.shape[2], max(1, _STANDARD_ERRORS * sampling / (0.75 * rtol))
+            # Good designs converge at least like 1/P in a few dimensions, but only as a whole. In many, random bases
+            # converge nearer to 1/√P, and more of them can join those on the same grid.
+            if grid > rtol / 4 or design == "auto":
+                slices = slices[..., :0]
+            if design == "auto":
+                count <<= math.ceil(math.log2(excess))
+            else:
+                count = max(math.ceil(used * excess**1.7) - slices.shape[2], used // 4)
+                count += -count % dimension if count > dimension else 0
