@@ -189,5 +189,5 @@ def test_bad_options_are_refused_before_any_sample(options):
 
 def test_many_axes_of_equal_effect_are_found_by_growth_alone():
     p = dk.sparse_fft(lambda x: np.cos(2 * np.pi * x).sum(axis=1), dim=130, max_frequency=4, method="grow")
-    assert len(p.frequencies) == 260 and (np.abs(p.frequencies).sum(axis=1) == 1).all()
+    assert np.abs(p.frequencies).sum(axis=1).tolist() == [1] * 260
     np.testing.assert_allclose(p.coefficients, 0.5)
