@@ -74,7 +74,7 @@ def jittered(points, rows, rng, noise=0.5):
 
 
 def relative_error(values, expected):
-    return float(np.linalg.norm(np.asarray(values) - expected) / np.linalg.norm(expected))
+    return float(np.linalg.norm(np.asarray(values) - expected) / (np.linalg.norm(expected) or 1))
 
 
 class Table:

@@ -158,7 +158,8 @@ def estimate_forms(problem: Problem, factors: Array, offset: float, seconds: flo
         slices = np.zeros((3, sets, 0))
         while True:
             seconds -= sets * count * (rows * _slice_seconds(problem) + cells * problem.columns * _CELL_SECONDS)
-            if seconds < 0 or cells > _most_cells(problem):
+            # Fewer directions than are in hand all but surely finish the job, so they may overrun.
+            if (seconds < 0 and count > slices.shape[2]) or cells > _most_cells(problem):
                 return None
             directions = np.concatenate([make_directions(count, dimension, design, rng) for _ in range(sets)])
             try:

@@ -28,8 +28,11 @@ _PLAN_BYTES, _PLAN_RUNS = 2**27, 64
 
 
 def unbounded_terms(problem: Problem) -> bool:
-    """Whether a few close pairs can outweigh all the rest in the L2 norm, where probes would miss them."""
-    return 2 * (problem.kernel.roughness - problem.gradient) <= -min(problem.dimension, 3) + 1e-9
+    """Whether a few close pairs can outweigh all the rest of the error, where probes would miss them.
+
+    The check needs the squared errors to have a variance, so the pole's fourth power must be integrable.
+    """
+    return 4 * (problem.kernel.roughness - problem.gradient) <= -min(problem.dimension, 6) + 1e-9
 
 
 def plan_probes(problem: Problem) -> Phase:

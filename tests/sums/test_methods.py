@@ -23,6 +23,13 @@ def test_the_fourier_sum_takes_every_kernel(kernel, rng):
     assert error < 1e-5
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_pole_whose_errors_probes_cannot_judge_gets_a_near_field(seed):
+    points, weights = np.random.default_rng(seed).normal(size=(2, 20_000))
+    result = dk.kernel_sum(points, None, weights, kernel=dk.Riesz(-0.25), method="fourier", rtol=0.1)
+    assert "near_radius" in result.details
+
+
 @pytest.mark.parametrize(
     ("kernel", "dimension"),
     [(dk.Riesz(-3), 1), (dk.Laplace(0.3), 1), (dk.Logarithmic(), 2), (dk.Riesz(-3), 2), (dk.Riesz(-1), 3)],
