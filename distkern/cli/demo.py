@@ -1,5 +1,6 @@
 """distkern demo"""
 
+import sys
 import tempfile
 import time
 from importlib import import_module
@@ -41,7 +42,7 @@ def demo_command(workers: int) -> None:
     with (
         tempfile.TemporaryDirectory(prefix="distkern-demo-") as name,
         local_cluster(workers),
-        dask.config.set({"distkern.progress": True}),
+        dask.config.set({"distkern.progress": sys.stderr.isatty()}),
     ):
         store = str(Path(name) / "patches.zarr")
         zarr.create_array(store, shape=points.shape, chunks=(4096, 16), **array_options(points.dtype))[:] = points
