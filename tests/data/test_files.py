@@ -125,6 +125,23 @@ def test_a_bad_cell_among_plain_numbers_is_named(cell, file, out, monkeypatch):
         dk.ingest(file("x,y\n" + "1,2\n" * 3000 + f"1,{cell}\n"), out)
 
 
+@pytest.mark.parametrize("note", ["b", "", '"b,c"', '"b,7\n8,c"', "it's"])
+def test_a_text_column_beside_plain_numbers_adds_no_rows(note, file, out, monkeypatch):
+    monkeypatch.setattr("distkern.data.files.plain._BLOCK_BYTES", 4096)
+    lines = [f"{row},{note if row == 4000 else 'a'},{row / 4}\n" for row in range(6000)]
+    array = dk.ingest(file("x,note,y\n" + "".join(lines)), out, ["y", "x"])
+    np.testing.assert_array_equal(array[:], np.outer(np.arange(6000), [0.25, 1]))
+
+
+@pytest.mark.parametrize("read", [as_points, read_table])
+def test_a_row_of_totals_is_no_point(read, file):
+    rows = "site,x,y\na,1.5,2\nb,2.5,3\nc,1,4\n"
+    with pytest.raises(ValueError, match="'Total:', sums the rows above"):
+        read(file(rows + "Total:,5,9\n"))
+    for last in ("d,5,9", "Total,6,1"):
+        assert len(read(file(rows + last))) == 4
+
+
 def test_dashes_below_the_names_are_not_guessed_at(file, out):
     path = file("x,y\n-,-\n1,2\n3,4\n5,6\n")
     with pytest.raises(ValueError, match="units or a row of blanks"):

@@ -4,6 +4,7 @@ import glob
 import logging
 import os
 import re
+from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from decimal import Decimal
@@ -57,6 +58,7 @@ _LINES = (
 _FAULTS = (duckdb.Error, OSError, pa.ArrowException)
 _DELIMITERS = ",;\t| "
 _GLUED = re.compile(r"\d[,;\t|]|[,;\t|] ?[-\d]")
+_TOTAL = re.compile(r"\W*(grand )?(total\w*|sum|summe|gesamt\w*|somme|suma|totaal)\W*", re.IGNORECASE)
 # A column with a smaller share of whole numbers is a column of codes, and otherwise its text is a bad cell.
 _NUMBER_SHARE = 0.9
 
@@ -93,12 +95,7 @@ class TextTable(Table):
         if self._skipped > bool(self.names):
             logger.warning("%s: the data starts after %d rows of titles and names.", file.name, self._skipped)
         self._describe(data, layout.decimal)
-        self._plain = (
-            self._mark == "."
-            and self._encoding == "utf-8"
-            and len(self.numeric) == self.width
-            and self._skipped <= self._starts_at_once
-        )
+        self._plain = self._mark == "." and self._encoding == "utf-8" and self._skipped <= self._starts_at_once
         self._row_bytes = np.mean([len(",".join(row)) + 1 for row in rows])
 
     def expected_rows(self) -> int:
@@ -290,13 +287,28 @@ class TextTable(Table):
                 raise self._refuse(cells, row, column, start, f"which float64 cannot hold as a finite number. {advice}")
         return values
 
+    def _check_last_row(self, values: Array, sums: Array) -> None:
+        """A spreadsheet's totals would pass for a point. `sums` include the last row, whose numbers are `values`."""
+        if np.any(np.isclose(2 * values, sums, rtol=1e-3, atol=0) & (values != 0)):
+            ((_, batch),) = deque(self._batches(), maxlen=1)
+            for cell in batch[-1:].to_pylist()[0].values():
+                if _TOTAL.fullmatch(cell or ""):
+                    raise ValueError(f"The last row of {self.file.name}, {cell!r}, sums the rows above. Delete it.")
+
     def numbers(self, columns: list[int]) -> Iterator[Array]:
+        last = sums = np.zeros(len(columns))
+        for values in filter(len, self._numbers(columns)):
+            last, sums = values[-1].copy(), sums + np.nansum(values, axis=0)
+            yield values
+        self._check_last_row(last, sums)
+
+    def _numbers(self, columns: list[int]) -> Iterator[Array]:
         done = 0
         if self._plain:
             with suppress(NotPlainError):
-                for values in plain_rows(self.file, self._delimiter, self.width, self._skipped):
+                for values in plain_rows(self.file, self._delimiter, self.width, self._skipped, columns):
                     done += len(values)
-                    yield values if columns == self.numeric else values[:, columns]
+                    yield values
                 return
         for start, batch in self._batches():
             batch, start = batch[max(0, done - start) :], max(start, done)
@@ -316,6 +328,11 @@ class TextTable(Table):
                 found[column] = pc.if_else(pc.equal(words, ""), None, words)
             else:
                 found[column] = pa.array(self._floats(written, column, 0), from_pandas=True)
+        numbers = [cells for cells in found.values() if len(cells) and cells.type == pa.float64()]
+        self._check_last_row(
+            np.array([cells[-1].as_py() or 0 for cells in numbers]),
+            np.array([pc.sum(cells).as_py() or 0 for cells in numbers]),
+        )
         return found
 
 

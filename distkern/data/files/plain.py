@@ -1,4 +1,4 @@
-"""Text that is nothing but numbers, split and converted in one step, which saves a third of the time."""
+"""Text with no quotes and only plain numbers, split and converted in one step, which saves a quarter of the time."""
 
 import io
 from collections.abc import Iterator
@@ -27,19 +27,20 @@ def _blocks(file: File, skipped: int) -> Iterator[Any]:
             raise NotPlainError
         while content := stream.read(_BLOCK_BYTES):
             block, rest = pa.BufferOutputStream(), stream.readline(_BLOCK_BYTES)
-            if len(rest) == _BLOCK_BYTES:
+            if len(rest) == _BLOCK_BYTES or b'"' in content or b'"' in rest:
                 raise NotPlainError
             block.writelines([content, rest])
             yield block.getvalue()
 
 
-def plain_rows(file: File, delimiter: str, width: int, skipped: int) -> Iterator[Array]:
-    """Batches of rows after 0 or 1 lines, for as long as each has `width` unquoted cells that are numbers or empty."""
+def plain_rows(file: File, delimiter: str, width: int, skipped: int, columns: list[int]) -> Iterator[Array]:
+    """Batches of rows after 0 or 1 lines, while each has `width` cells, and those in `columns` are numbers or empty."""
     names = list(map(str, range(width)))
+    wanted = [names[column] for column in columns]
     options = (
         csv.ReadOptions(use_threads=False, block_size=2 * _BLOCK_BYTES, column_names=names),
         csv.ParseOptions(delimiter=delimiter, quote_char=False),
-        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.float64()), null_values=[""]),
+        csv.ConvertOptions(column_types=dict.fromkeys(wanted, pa.float64()), include_columns=wanted, null_values=[""]),
     )
     try:
         for block in _blocks(file, skipped):
