@@ -183,7 +183,7 @@ def estimate_forms(problem: Problem, factors: Array, offset: float, seconds: flo
                 return None
             if grid > rtol / 4:
                 cells <<= min(math.ceil(math.log2(4 * grid / rtol) / 1.5), 4)
-            used, excess = slices.shape[2], max(1, _STANDARD_ERRORS * sampling / (0.75 * rtol))
+            used, excess = slices.shape[2], np.clip(_STANDARD_ERRORS * sampling / (0.75 * rtol), 1, 1e9)
             # Good designs converge at least like 1/P in a few dimensions, but only as a whole. In many, random bases
             # converge nearer to 1/√P, and more of them can join those on the same grid.
             if grid > rtol / 4 or design == "auto":

@@ -289,7 +289,9 @@ class TextTable(Table):
 
     def _check_last_row(self, values: Array, sums: Array) -> None:
         """A spreadsheet's totals would pass for a point. `sums` include the last row, whose numbers are `values`."""
-        if np.any(np.isclose(2 * values, sums, rtol=1e-3, atol=0) & (values != 0)):
+        with np.errstate(all="ignore"):
+            summed = np.abs(sums / values - 2) < 2e-3
+        if summed.any():
             ((_, batch),) = deque(self._batches(), maxlen=1)
             for cell in batch[-1:].to_pylist()[0].values():
                 if _TOTAL.fullmatch(cell or ""):
@@ -298,7 +300,8 @@ class TextTable(Table):
     def numbers(self, columns: list[int]) -> Iterator[Array]:
         last = sums = np.zeros(len(columns))
         for values in filter(len, self._numbers(columns)):
-            last, sums = values[-1].copy(), sums + np.nansum(values, axis=0)
+            with np.errstate(all="ignore"):
+                last, sums = values[-1].copy(), sums + np.nansum(values, axis=0)
             yield values
         self._check_last_row(last, sums)
 
