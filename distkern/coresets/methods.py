@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from distkern.arrays import Array
+from distkern.arrays import Array, highest
 from distkern.coresets.accuracy import measure
 from distkern.coresets.compress import Compression, Thinning, most_rows
 from distkern.coresets.evaluators import Compiled, Evaluator
@@ -83,7 +83,7 @@ def _spread_pool(thinning: Thinning, source: Source, count: int) -> Sample:
     gaps = np.concatenate([(halves - kernel.matrix(marks, part)).min(axis=0) for part in parts])
     gaps = np.maximum(gaps + kernel.diagonal(drawn.points) / 2, 0)
     keys = rng.random(len(drawn)) / (gaps + (np.median(gaps) or gaps.mean() or 1) / _SURPLUS)
-    return drawn.subset(np.sort(np.argsort(keys, kind="stable")[:count]))
+    return drawn.subset(np.sort(highest(-keys, count)))
 
 
 def _choose(

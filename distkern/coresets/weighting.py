@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from distkern.arrays import Array
+from distkern.arrays import Array, highest
 from distkern.config import memory_budget
 from distkern.coresets.evaluators import Evaluator
 from distkern.coresets.grams import centred
@@ -88,7 +88,7 @@ def best_support(
         chosen = np.concatenate([chosen, np.setdiff1d(np.arange(size), chosen)[: size - len(chosen)]])
         found = weighed(candidates[chosen])
         best = min(best, found, key=lambda scored: scored[0])
-        kept = chosen[np.argsort(-found[2], kind="stable")[: np.count_nonzero(found[2])]]
+        kept = chosen[highest(found[2], int(np.count_nonzero(found[2])))]
         if len(kept) >= _USEFUL_SHARE * size:
             break
     return best[1:]

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from distkern.arrays import Array
+from distkern.arrays import Array, highest
 from distkern.compiling import jit, jit_reordered
 from distkern.data import Saveable
 
@@ -74,7 +74,7 @@ class Attribute(Saveable, kind="fourier.attribute"):
     def categorical(cls, codes: Array) -> "Attribute":
         present = codes[~np.isnan(codes)]
         unique, counts = np.unique(present, return_counts=True)
-        common = np.argsort(-counts, kind="stable")[: min(MOST_LEVELS, np.count_nonzero(counts >= RAREST_LEVEL))]
+        common = highest(counts, min(MOST_LEVELS, int(np.count_nonzero(counts >= RAREST_LEVEL))))
         # Of two levels, the indicator of one says all.
         count = len(unique) - 1 if 0 < len(common) == len(unique) <= 2 else len(common)
         return cls("levels", count, unique[common][None], blank=0 < len(present) < len(codes)).centred(codes)

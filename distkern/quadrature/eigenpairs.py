@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from distkern.arrays import Array
+from distkern.arrays import Array, highest
 from distkern.engine.threads import single_threaded_blas
 from distkern.kernels import Kernel
 from distkern.quadrature.nodes import gram, product
@@ -27,5 +27,5 @@ def quadrature_eigenpairs(kernel: Kernel, points: Array, weights: Array, count: 
             operator = LinearOperator((size, size), lambda u: roots * product(kernel, points, roots * u), dtype=float)
             start = np.random.default_rng(0).normal(size=size)
             values, vectors = eigsh(operator, count, which="LA", v0=start, tol=_LANCZOS_TOLERANCE)
-    order = np.argsort(-values, kind="stable")[:count]
+    order = highest(values, count)
     return np.maximum(values[order], 0), vectors[:, order]

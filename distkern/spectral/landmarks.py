@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from distkern.arrays import Array, to_host
+from distkern.arrays import Array, highest, to_host
 from distkern.data import Points, as_targets, labelled
 from distkern.devices.cpu.rows import fill_row, kernel_rows, new_row
 from distkern.engine import Block, Draw, fold, take
@@ -106,7 +106,7 @@ def pivots(kernel: Kernel, basis: Basis | None, pool: Sample, count: int, rng: n
         and (priorities := pool.weights * unexplained * (unexplained > 10 * NEGLIGIBLE * peak)).any()
     ):
         if rng is None:
-            rows, bars = np.argsort(-priorities, kind="stable")[:_PROPOSALS], np.full(_PROPOSALS, 0.7)
+            rows, bars = highest(priorities, _PROPOSALS), np.full(_PROPOSALS, 0.7)
         else:
             rows, bars = (
                 rng.choice(len(priorities), _PROPOSALS, p=priorities / priorities.sum()),
